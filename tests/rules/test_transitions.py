@@ -14,7 +14,9 @@ def life(outcomes, **options):
         transitions.append(after)
         if after.failure_reason:
             break
-        job = ClaimedJob(1, 1, "job", after.queue, 0, after.attempts, after.exceptions, after.losses, after.isolate)
+        job = ClaimedJob(
+            1, 1, "job", after.queue, 0, b"", after.attempts, after.exceptions, after.losses, after.isolate
+        )
     return transitions
 
 

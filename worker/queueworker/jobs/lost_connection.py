@@ -1,13 +1,12 @@
 """The built-in middleware that keeps a database blip from failing good jobs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from queueworker.errors import AccessDenied, DatabaseUnavailable
 from queueworker.jobs.context import Fail, Job, Release
-from queueworker.jobs.middleware import CallNext
 from queueworker.rules.connection_errors import is_denied, is_lost
 
 # What the drivers say when the link, not the server, reports the loss. They give no SQLSTATE for these.
@@ -26,24 +25,33 @@ class LostConnection(Release):
 
 @dataclass(frozen=True)
 class ReleaseOnLostConnection:
-    """Releases a job that raised because its database connection was lost, or because of one of `errors`."""
+    """Releases a job that raised because its database connection was lost, or because of one of `errors`.
+
+    It is around every job, so it wraps without the two extra calls that `call_next` costs.
+    """
 
     delay: float
     errors: tuple[type[BaseException], ...] = ()
 
-    def around(self, job: Job, call_next: CallNext) -> Any:
-        try:
-            return call_next(job)
-        except Exception as error:
-            self._release_if_lost(error)
-            raise
+    def around(self, run: Callable[[Job], Any]) -> Callable[[Job], Any]:
+        def guarded(job: Job) -> Any:
+            try:
+                return run(job)
+            except Exception as error:
+                self._release_if_lost(error)
+                raise
 
-    async def around_async(self, job: Job, call_next: CallNext) -> Any:
-        try:
-            return await call_next(job)
-        except Exception as error:
-            self._release_if_lost(error)
-            raise
+        return guarded
+
+    def around_async(self, run: Callable[[Job], Any]) -> Callable[[Job], Any]:
+        async def guarded(job: Job) -> Any:
+            try:
+                return await run(job)
+            except Exception as error:
+                self._release_if_lost(error)
+                raise
+
+        return guarded
 
     def _release_if_lost(self, error: Exception) -> None:
         if not isinstance(error, Release | Fail) and is_lost_connection(error, self.errors):

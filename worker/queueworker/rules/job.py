@@ -39,7 +39,8 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     claim: int
     name: str
     queue: str
-    waited: float = 0.0
+    waited: int = 0  # microseconds from being due to being claimed
+    args: bytes = b""
     attempts: int = 0
     exceptions: int = 0
     losses: int = 0
@@ -47,7 +48,6 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     retrying_for: float = 0.0
     batch_id: int | None = None
     meta: dict[str, str] | None = None
-    args: bytes = b""
 
 
 class Outcome(StrEnum):

@@ -1,5 +1,6 @@
 """How many jobs a worker may hold ahead of need, judged from recent run times."""
 
+import math
 from collections.abc import Sequence
 
 # Work that a process may have lined up, in seconds. It hides a claim's round trip, and is far enough below
@@ -7,8 +8,11 @@ from collections.abc import Sequence
 HORIZON = 0.08
 # A job that has waited this long in a worker goes back to the queue, where an idle process can take it.
 MAX_WAIT = 0.25
-MAX_BATCH = 1000
+MAX_BATCH = 4000
 
+# Run times leave out forks and the wait for a processor, which on a crowded node are most of a very quick job.
+# So a worker goes beyond this only as far as it has been seen to get within the horizon.
+_UNPROVEN_BATCH = 1000
 _MEMORY = 0.75  # the weight that an estimate keeps when one more run is seen
 
 
@@ -16,8 +20,12 @@ class Pace:
     def __init__(self) -> None:
         self._by_name: dict[str, float] = {}
         self._of_quick_jobs = HORIZON
+        self._runs_lately = 0.0  # within about one horizon
+        self._observed_at = 0
 
-    def observe(self, name: str, nanoseconds: Sequence[int]) -> None:
+    def observe(self, name: str, nanoseconds: Sequence[int], now: int) -> None:
+        self._runs_lately = self._runs_lately * math.exp((self._observed_at - now) / 1e9 / HORIZON) + len(nanoseconds)
+        self._observed_at = now
         mean = sum(nanoseconds) / len(nanoseconds) / 1e9
         kept = _MEMORY ** len(nanoseconds)
         self._by_name[name] = kept * self._by_name.get(name, mean) + (1 - kept) * mean
@@ -31,4 +39,5 @@ class Pace:
     @property
     def ahead(self) -> int:
         """How many quick jobs one process gets through within the horizon."""
-        return max(1, int(HORIZON / max(self._of_quick_jobs, HORIZON / MAX_BATCH)))
+        most = min(max(self._runs_lately, _UNPROVEN_BATCH), MAX_BATCH)
+        return max(1, int(most if most * self._of_quick_jobs < HORIZON else HORIZON / self._of_quick_jobs))

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, pairwise
+from itertools import compress, count, pairwise, repeat
 from typing import Literal
 
 import msgspec
@@ -18,7 +18,7 @@ Mode = Literal["prefetch", "single", "alone"]
 
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
-decode_jobs = msgspec.json.Decoder(list[ClaimedJob]).decode
+_decode_claim = msgspec.json.Decoder(tuple[int, str, list[int], list[int], list[ClaimedJob]]).decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +53,27 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
         *map(raw_json, (request.free, request.limit, MAX_CLAIM_BYTES, request.empty)),
         request.bookmarks.encode(),
     )
-    [(bookmarks, descriptions, arguments, blocked, ask_again_in)] = database.call(
+    [(bookmarks, columns, names, arguments, blocked, ask_again_in)] = database.call(
         b"CALL queueworker.claim_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)", params
     )
-    # The arguments stay bytes: only the job's own process parses them, so bad ones can hurt nobody else.
-    jobs = decode_jobs(descriptions or b"[]")
-    for job, args in zip(jobs, arguments.split(b"\n"), strict=False):
-        job.args = args
+    jobs = _assemble(columns, names, arguments) if columns else []
     return ClaimReply(
         jobs, len(arguments), blocked == b"t", bookmarks.decode(), float(ask_again_in) if ask_again_in else None
     )
+
+
+def _assemble(columns: bytes, names: bytes, arguments: bytes) -> list[ClaimedJob]:
+    """The arguments stay bytes: only the job's own process parses them, so bad ones can hurt nobody else."""
+    claim_id, queue, ids, waits, described = _decode_claim(columns)
+    name_of_each, args_of_each = names.decode().split("\n"), arguments.split(b"\n")
+    jobs = list(map(ClaimedJob, ids, repeat(claim_id), name_of_each, repeat(queue), waits, args_of_each))
+    if described:
+        position = dict(zip(ids, count(), strict=False))
+        for job in described:
+            n = position[job.id]
+            job.claim, job.waited, job.args = claim_id, waits[n], args_of_each[n]
+            jobs[n] = job
+    return jobs
 
 
 @dataclass

@@ -14,7 +14,6 @@ from queueworker.rules.flight_record import FlightRecord
 from queueworker.rules.job import ClaimedJob, Outcome, Policy, Run
 from queueworker.rules.transitions import Transition, decide
 from queueworker.storage import literals
-from queueworker.storage.claims import decode_jobs
 from queueworker.storage.database import Database
 
 Settled = list[tuple[ClaimedJob, Transition]]
@@ -107,7 +106,8 @@ def _decide(
     database: Database, claims: Sequence[int], policies: Mapping[str, Policy], run_of: Callable[[int], Run]
 ) -> Settled:
     [(jobs,)] = database.query("SELECT queueworker.claimed_jobs(%s)", (literals.array(claims),))
-    return [(job, decide(job, run_of(job.id), policies.get(job.name, Policy()))) for job in decode_jobs(jobs)]
+    claimed = msgspec.json.decode(jobs, type=list[ClaimedJob])
+    return [(job, decide(job, run_of(job.id), policies.get(job.name, Policy()))) for job in claimed]
 
 
 def _settle_params(decided: Settled, claims: Sequence[int]) -> tuple[str, str]:

@@ -101,16 +101,16 @@ def _runner(
 ) -> Runner:
     is_coroutine = inspect.iscoroutinefunction(function)
     middleware = [*app_middleware, *options.middleware]
+    if is_coroutine:
+        run = wrap(call, [layer if is_async(layer) else as_async(layer) for layer in middleware])
+    else:
+        check_fit(function, app_middleware)
+        run = wrap(_completing(call), middleware)
     if options.lost_connection_delay is not None:
         built_in = ReleaseOnLostConnection(options.lost_connection_delay, options.lost_connection_errors)
-        middleware.insert(0, built_in.around_async if is_coroutine else built_in.around)
-
+        run = built_in.around_async(run) if is_coroutine else built_in.around(run)
     kind = JobKind(replace(options.policy, has_hook=has_hook), is_coroutine, options.restart_after)
-    if is_coroutine:
-        layers = [layer if is_async(layer) else as_async(layer) for layer in middleware]
-        return Runner(kind, _with_timeout(wrap(call, layers), options.policy.timeout))
-    check_fit(function, app_middleware)
-    return Runner(kind, wrap(_completing(call), middleware))
+    return Runner(kind, _with_timeout(run, options.policy.timeout) if is_coroutine else run)
 
 
 def _call_job(function: Callable[..., Any], decode: Callable[[bytes], dict[str, Any]]) -> Callable[[Job], Any]:

@@ -71,7 +71,7 @@ class Metrics:
             "unknown_jobs", "Jobs among a queue's next 1,000 whose name this worker does not know.", "queue"
         )
         self._run_time = BulkHistogram("queueworker_run_seconds", "How long runs took.", queues, 1e9)
-        self.wait = BulkHistogram("queueworker_wait_seconds", "From a job being due to being claimed.", queues, 1)
+        self.wait = BulkHistogram("queueworker_wait_seconds", "From a job being due to being claimed.", queues, 1e6)
         self.registry.register(self._run_time)
         self.registry.register(self.wait)
         for reason in _RECYCLE_REASONS:

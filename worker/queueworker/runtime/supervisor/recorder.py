@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from operator import attrgetter
+from time import monotonic_ns
 
 from queueworker.errors import DatabaseError
 from queueworker.rules.job import ClaimedJob, Outcome, Run
@@ -59,7 +60,7 @@ class Recorder:
     def handed_over(self, jobs: list[ClaimedJob]) -> None:
         waits = [job.waited for job in jobs]
         self._metrics.wait.observe(jobs[0].queue, waits)
-        self._tallies[jobs[0].queue].wait_seconds += sum(waits)
+        self._tallies[jobs[0].queue].wait_seconds += sum(waits) / 1e6
 
     def take_tallies(self) -> dict[str, Tally]:
         tallies, self._tallies = self._tallies, defaultdict(Tally)
@@ -163,7 +164,7 @@ class Recorder:
             self._count_off(job.claim, 1)
 
     def _count_runs(self, queue: str, name: str, outcome: Outcome, nanoseconds: list[int]) -> None:
-        self._pace.observe(name, nanoseconds)
+        self._pace.observe(name, nanoseconds, monotonic_ns())
         self._metrics.count_runs(queue, name, outcome, nanoseconds)
         tally = self._tallies[queue]
         tally.run_seconds += sum(nanoseconds) / 1e9

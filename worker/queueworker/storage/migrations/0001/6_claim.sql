@@ -2,28 +2,32 @@
 -- PgBouncer. Each pins its plans with SET: a queue's statistics are mostly taken when it is empty, and then the
 -- planner prefers a table scan.
 
--- A claimed job without its arguments, in the order of rules.job.ClaimedJob. Concatenation is several times
--- cheaper than json_build_array, and a plain job's first run leaves out the later fields.
+-- A job in the order of rules.job.ClaimedJob, without its wait and arguments. Concatenation is several times
+-- cheaper than json_build_array.
 CREATE FUNCTION queueworker.describe(j queueworker.job) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT '[' || j.id::text || ',' || j.claim_id::text || ',' || to_json(j.name)::text || ',"' || j.queue || '",'
-        || date_part('epoch', statement_timestamp() - greatest(j.run_at, j.created_at))::text
-        || CASE WHEN j.has_runs OR j.batch_id IS NOT NULL OR j.meta IS NOT NULL THEN
-               concat(',', j.attempts, ',', j.exceptions, ',', j.losses, ',', j.isolate::text, ',',
-                      coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0), ',',
-                      coalesce(j.batch_id::text, 'null'), ',', coalesce(j.meta, 'null'))
-           ELSE '' END
-        || ']'
+    SELECT '[' || j.id::text || ',' || coalesce(j.claim_id::text, '0') || ',' || to_json(j.name)::text || ',"' || j.queue
+        || CASE WHEN j.has_runs THEN concat(
+               '",0,"",', j.attempts, ',', j.exceptions, ',', j.losses, ',', j.isolate::text, ',',
+               coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0), ','
+           ) ELSE '",0,"",0,0,0,false,0,' END
+        || coalesce(j.batch_id::text, 'null') || ',' || coalesce(j.meta, 'null') || ']'
 $$;
 
--- Lock the next jobs of a queue and say how each must be run.
+-- Lock as many of the next jobs of a queue as the worker can take, and read them.
+--
+-- They are read by column, since formatting a row costs half as much as claiming it. Only a job with earlier
+-- runs, a batch or meta is `described`. `blocked` says that the worker has no room for the job after them.
+-- If it can take none, `taken` is 0 and the other results are about those that it cannot take.
 --
 -- From the start of the index, a scan steps over running jobs and over every dead entry that an old snapshot
 -- keeps. So it starts at a bookmark, the last job that this worker took. Jobs can appear before the bookmark
 -- (late commits, higher priorities, returns), so a scan from the start is due whenever those have taken under
 -- a twentieth of the time. On a healthy table that is nearly always.
 CREATE FUNCTION queueworker.lock_next(
-    p_queue text, p_modes jsonb, p_limit integer, p_reserved bigint[], p_limited text[], p_cancelled bigint[],
-    INOUT bookmark jsonb, OUT tids tid[], OUT modes text[], OUT largest integer
+    p_queue text, p_modes jsonb, p_free integer, p_limit integer, p_bytes integer, p_empty boolean,
+    p_reserved bigint[], p_limited text[], p_cancelled bigint[], INOUT bookmark jsonb,
+    OUT taken integer, OUT blocked boolean, OUT tids tid[], OUT modes text[],
+    OUT ids bigint[], OUT waits bigint[], OUT names text, OUT described text, OUT arguments text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_began timestamptz := clock_timestamp();
@@ -31,22 +35,45 @@ DECLARE
     v_rank integer := CASE WHEN v_rescan THEN -2147483647 ELSE (bookmark ->> 'rank')::integer END;
     v_run_at timestamptz := CASE WHEN v_rescan THEN '-infinity' ELSE (bookmark ->> 'run_at')::timestamptz END;
     v_id bigint := CASE WHEN v_rescan THEN 0 ELSE (bookmark ->> 'id')::bigint END;
+    v_share integer;
+    v_largest integer;
 BEGIN
-    SELECT array_agg(ctid), array_agg(mode), max(size) INTO tids, modes, largest
-    FROM (
-        SELECT ctid, octet_length(args) AS size,
-               CASE WHEN limit_key IS NULL AND name = ANY (p_limited) THEN 'park'
-                    WHEN isolate THEN 'alone'
-                    WHEN losses > 0 AND p_modes ->> name = 'prefetch' THEN 'single'
-                    ELSE p_modes ->> name END AS mode
-        FROM queueworker.job
-        WHERE queue = p_queue AND NOT scheduled AND (-priority, run_at, id) > (v_rank, v_run_at, v_id)
-          AND claim_id IS NULL AND p_modes ? name AND id <> ALL (p_reserved)
-          AND (batch_id IS NULL OR batch_id <> ALL (p_cancelled))
-        ORDER BY -priority, run_at, id
-        LIMIT p_limit
-        FOR UPDATE SKIP LOCKED
-    ) AS locked;
+    blocked := false;
+    LOOP  -- again with a lower limit, if it has read more than it can take or has left out large arguments
+        v_share := CASE WHEN p_limit = 1 THEN 2147483647 ELSE p_bytes / p_limit END;
+        SELECT array_agg(ctid), array_agg(mode), max(size), array_agg(id), array_agg(waited), string_agg(name, E'\n'),
+               string_agg(description, ','), string_agg(args, E'\n') FILTER (WHERE size <= v_share)
+        INTO tids, modes, v_largest, ids, waits, names, described, arguments
+        FROM (
+            SELECT ctid, id, name, args, octet_length(args) AS size,
+                   (date_part('epoch', statement_timestamp() - greatest(run_at, created_at)) * 1e6)::bigint AS waited,
+                   CASE WHEN has_runs OR batch_id IS NOT NULL OR meta IS NOT NULL
+                        THEN queueworker.describe(job) END AS description,
+                   CASE WHEN limit_key IS NULL AND name = ANY (p_limited) THEN 'park'
+                        WHEN isolate THEN 'alone'
+                        WHEN losses > 0 AND p_modes ->> name = 'prefetch' THEN 'single'
+                        ELSE p_modes ->> name END AS mode
+            FROM queueworker.job
+            WHERE queue = p_queue AND NOT scheduled AND (-priority, run_at, id) > (v_rank, v_run_at, v_id)
+              AND claim_id IS NULL AND p_modes ? name AND id <> ALL (p_reserved)
+              AND (batch_id IS NULL OR batch_id <> ALL (p_cancelled))
+            ORDER BY -priority, run_at, id
+            LIMIT p_limit
+            FOR UPDATE SKIP LOCKED
+        ) AS locked;
+        taken := 0;
+        EXIT WHEN tids IS NULL OR 'park' = ANY (modes);
+
+        taken := CASE WHEN modes[1] = 'alone' THEN p_empty::integer ELSE least(
+            cardinality(tids),
+            array_position(modes, 'alone') - 1,
+            array_position(modes, 'single', p_free + 1) - 1,
+            greatest(1, p_bytes / v_largest)
+        ) END;
+        blocked := blocked OR taken < cardinality(tids);
+        EXIT WHEN taken = 0 OR (taken = cardinality(tids) AND v_largest <= v_share);
+        p_limit := taken;
+    END LOOP;
 
     IF v_rescan THEN  -- in case nothing is taken: just before the jobs whose commits are now on their way
         bookmark := jsonb_build_object(
@@ -66,7 +93,7 @@ END $$;
 CREATE FUNCTION queueworker.take(
     p_worker text, p_number bigint, p_queues text[], p_modes jsonb, p_unique_until_started text[],
     p_free integer, p_limit integer, p_bytes integer, p_empty boolean, INOUT bookmarks jsonb,
-    OUT jobs text, OUT arguments text, OUT blocked boolean, OUT ask_again_in double precision
+    OUT jobs text, OUT names text, OUT arguments text, OUT blocked boolean, OUT ask_again_in double precision
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
@@ -79,9 +106,7 @@ DECLARE
     v_queue text;
     v_next record;
     v_any boolean := false;
-    v_count integer;
     v_claim bigint;
-    v_ids bigint[];
 BEGIN
     blocked := false;
     SELECT draining_for INTO v_awaited FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp();
@@ -111,7 +136,9 @@ BEGIN
 
     FOREACH v_queue IN ARRAY p_queues LOOP
         CONTINUE WHEN v_queue = ANY (v_paused);
-        v_next := queueworker.lock_next(v_queue, p_modes, p_limit, v_reserved, v_limited, v_cancelled, bookmarks -> v_queue);
+        v_next := queueworker.lock_next(
+            v_queue, p_modes, p_free, p_limit, p_bytes, p_empty, v_reserved, v_limited, v_cancelled, bookmarks -> v_queue
+        );
         bookmarks := bookmarks || jsonb_build_object(v_queue, v_next.bookmark);
         v_any := v_next.tids IS NOT NULL;
         EXIT WHEN v_any;
@@ -138,45 +165,36 @@ BEGIN
         RETURN;
     END IF;
 
-    v_count := CASE WHEN v_next.modes[1] = 'alone' THEN p_empty::integer ELSE least(
-        cardinality(v_next.tids),
-        array_position(v_next.modes, 'alone') - 1,
-        array_position(v_next.modes, 'single', p_free + 1) - 1,
-        greatest(1, p_bytes / v_next.largest)
-    ) END;
-    blocked := v_count < cardinality(v_next.tids);
-    IF v_count = 0 THEN  -- going on to the next queue instead would keep the worker full, and starve this one
+    blocked := v_next.blocked;
+    IF v_next.taken = 0 THEN  -- going on to the next queue instead would keep the worker full, and starve this one
         UPDATE queueworker.worker SET draining_for = (SELECT id FROM queueworker.job WHERE ctid = v_next.tids[1])
         WHERE id = p_worker AND v_next.modes[1] = 'alone' AND p_free > 0;
         RETURN;
     END IF;
 
     v_claim := nextval('queueworker.claim_id_seq');
-    WITH claimed AS (
-        UPDATE queueworker.job
-        SET claim_id = v_claim,
-            unique_key = CASE WHEN unique_key IS NOT NULL AND name <> ALL (p_unique_until_started) THEN unique_key END
-        WHERE ctid = ANY (v_next.tids[:v_count])
-        RETURNING -priority AS rank, run_at, id, queueworker.describe(job) AS description, args
-    )
-    SELECT array_agg(id), '[' || string_agg(description, ',') || ']', string_agg(args, E'\n')
-    INTO v_ids, jobs, arguments
-    FROM (SELECT * FROM claimed ORDER BY rank, run_at, id) AS in_order;
+    UPDATE queueworker.job
+    SET claim_id = v_claim,
+        unique_key = CASE WHEN unique_key IS NOT NULL AND name <> ALL (p_unique_until_started) THEN unique_key END
+    WHERE ctid = ANY (v_next.tids);
+    jobs := format('[%s,"%s",[%s],[%s],[%s]]', v_claim, v_queue, array_to_string(v_next.ids, ','),
+                   array_to_string(v_next.waits, ','), v_next.described);
+    names := v_next.names;
+    arguments := v_next.arguments;
 
     INSERT INTO queueworker.claim (id, number, claimed_at, worker_id, queue, job_ids)
-    VALUES (v_claim, p_number, clock_timestamp(), p_worker, v_queue, v_ids);
+    VALUES (v_claim, p_number, clock_timestamp(), p_worker, v_queue, v_next.ids);
+    SELECT jsonb_set(bookmarks, ARRAY[v_queue],
+                     v_next.bookmark || jsonb_build_object('rank', -priority, 'run_at', run_at, 'id', id))
+    INTO bookmarks FROM queueworker.job WHERE id = v_next.ids[v_next.taken];
 
     IF cardinality(v_limited) > 0 THEN
         INSERT INTO queueworker.limit_start (expires_at, name, limit_key)
         SELECT clock_timestamp() + make_interval(secs => l.rate_window), j.name, j.limit_key
         -- The test of limit_key stays outside, or the planner may read all of job_limited.
-        FROM (SELECT name, limit_key FROM queueworker.job WHERE id = ANY (v_ids) OFFSET 0) AS j
+        FROM (SELECT name, limit_key FROM queueworker.job WHERE id = ANY (v_next.ids) OFFSET 0) AS j
         JOIN queueworker.job_limit l USING (name) WHERE l.rate_window IS NOT NULL AND j.limit_key IS NOT NULL;
     END IF;
-
-    SELECT jsonb_set(bookmarks, ARRAY[v_queue],
-                     v_next.bookmark || jsonb_build_object('rank', -priority, 'run_at', run_at, 'id', id))
-    INTO bookmarks FROM queueworker.job WHERE id = v_ids[v_count];
 END $$;
 
 -- A plain statement sends its reply before it commits, so a client that froze while a large reply was on its way
@@ -184,11 +202,11 @@ END $$;
 CREATE PROCEDURE queueworker.claim_jobs(
     p_worker text, p_number bigint, p_queues text[], p_modes jsonb, p_unique_until_started text[],
     p_free integer, p_limit integer, p_bytes integer, p_empty boolean, INOUT bookmarks jsonb,
-    INOUT jobs text DEFAULT NULL, INOUT arguments text DEFAULT NULL, INOUT blocked boolean DEFAULT NULL,
-    INOUT ask_again_in double precision DEFAULT NULL
+    INOUT jobs text DEFAULT NULL, INOUT names text DEFAULT NULL, INOUT arguments text DEFAULT NULL,
+    INOUT blocked boolean DEFAULT NULL, INOUT ask_again_in double precision DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 BEGIN
-    SELECT * INTO bookmarks, jobs, arguments, blocked, ask_again_in FROM queueworker.take(
+    SELECT * INTO bookmarks, jobs, names, arguments, blocked, ask_again_in FROM queueworker.take(
         p_worker, p_number, p_queues, p_modes, p_unique_until_started, p_free, p_limit, p_bytes, p_empty, bookmarks
     );
     COMMIT;

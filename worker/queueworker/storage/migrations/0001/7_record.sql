@@ -106,6 +106,24 @@ BEGIN
     RETURN true;
 END $$;
 
+-- running -> ready, for the jobs that never started and concern nobody else. Those come by the thousand, and need
+-- nothing of `requeue` but the end of their claim.
+CREATE FUNCTION queueworker.unclaim(p_transitions queueworker.transition[]) RETURNS SETOF bigint LANGUAGE plpgsql AS $$
+DECLARE
+    c record;
+BEGIN
+    FOR c IN
+        SELECT claim, queue, array_agg(id) AS ids FROM unnest(p_transitions)
+        WHERE outcome = 'not_started' AND failure_reason IS NULL GROUP BY claim, queue
+    LOOP
+        RETURN QUERY
+        UPDATE queueworker.job SET claim_id = NULL, progress = NULL, progress_note = NULL
+        WHERE id = ANY (c.ids) AND claim_id = c.claim AND limit_key IS NULL AND NOT cancel_requested
+        RETURNING id;
+        PERFORM queueworker.wake(c.queue);
+    END LOOP;
+END $$;
+
 -- running -> failed. The failure hook is enqueued here, so that it runs whoever records the failure.
 CREATE FUNCTION queueworker.fail(t queueworker.transition, p_started timestamptz, p_ended timestamptz, p_worker text)
 RETURNS boolean LANGUAGE plpgsql AS $$
@@ -145,6 +163,7 @@ LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
 DECLARE
+    v_transitions queueworker.transition[];
     t queueworker.transition;
     v_claim record;
     v_started timestamptz;
@@ -152,11 +171,13 @@ DECLARE
     v_applied boolean;
     v_settled bigint[] := '{}';
 BEGIN
-    IF json_array_length(p_transitions) > 1 THEN
-        PERFORM queueworker.lock_with_batches(ARRAY(SELECT id FROM json_to_recordset(p_transitions) AS (id bigint)));
+    v_transitions := ARRAY(SELECT json_populate_recordset(NULL::queueworker.transition, p_transitions));
+    IF cardinality(v_transitions) > 1 THEN
+        PERFORM queueworker.lock_with_batches(ARRAY(SELECT id FROM unnest(v_transitions)));
+        v_settled := ARRAY(SELECT queueworker.unclaim(v_transitions));
     END IF;
     -- In id order, so that two rescuers cannot deadlock.
-    FOR t IN SELECT * FROM json_populate_recordset(NULL::queueworker.transition, p_transitions) ORDER BY id LOOP
+    FOR t IN SELECT * FROM unnest(v_transitions) WHERE id NOT IN (SELECT unnest(v_settled)) ORDER BY id LOOP
         SELECT c.claimed_at, c.worker_id, (SELECT name FROM queueworker.worker WHERE id = c.worker_id) AS worker
         INTO v_claim FROM queueworker.claim c WHERE c.id = t.claim;
         v_started := coalesce(queueworker.moment(t.started, p_clock), v_claim.claimed_at);

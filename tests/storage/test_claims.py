@@ -1,0 +1,83 @@
+"""A claim travels by column, and every job must still arrive with what is its own."""
+
+from contextlib import closing
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from queueworker.rules.job import Outcome, Policy, Run
+from queueworker.rules.transitions import decide
+from queueworker.storage import claims, workers
+from queueworker.storage.database import Database
+
+MODES = {'quoted "é" \\ name': "prefetch", "quick": "prefetch", "slow": "single"}
+
+
+@pytest.fixture
+def database(dsn):
+    worker = workers.Registration(
+        id="me",
+        name="me",
+        pool=None,
+        pod_uid=None,
+        queues=["default"],
+        concurrency=1,
+        memory_limit=None,
+        lease=3600,
+        policies={},
+    )
+    with closing(Database(dsn)) as database:
+        workers.register(database, worker)
+        yield database
+
+
+def add(database, name, args="{}", priority=0, meta=None):
+    query = "SELECT ids[1] FROM queueworker.insert_jobs(%s, 'default', %s, NULL, NULL, %s, %s)"
+    return database.query(query, [name, priority, args, meta])[0][0]
+
+
+def claim(database, limit):
+    request = claims.ClaimRequest(
+        worker_id="me", number=1, queues=["default"], modes=MODES, free=1, limit=limit, empty=False
+    )
+    return claims.claim(database, request).jobs
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    jobs=st.lists(
+        st.tuples(
+            st.sampled_from(list(MODES)), st.sampled_from([0, 5000, 3_000_000]), st.integers(0, 2), st.booleans()
+        ),
+        max_size=8,
+    ),
+    limit=st.sampled_from([1, 3, 4000]),
+)
+def test_jobs_of_any_size_and_kind_arrive_whole_and_in_order(database, jobs, limit):
+    expected = []
+    for number, (name, size, priority, has_meta) in enumerate(jobs):
+        args, meta = f'{{"n":{number},"load":"{"x" * size}"}}', {"n": str(number)} if has_meta else None
+        job_id = add(database, name, args, priority, meta and f'{{"n":"{number}"}}')
+        expected.append((-priority, job_id, name, args.encode(), meta))
+
+    arrived = []
+    while taken := claim(database, limit):
+        held = database.query("SELECT id FROM queueworker.job WHERE claim_id = %s", [taken[0].claim])
+        assert {(job.id,) for job in taken} == set(held)
+        assert len(taken) == 1 or sum(len(job.args) for job in taken) <= claims.MAX_CLAIM_BYTES
+        assert all(job.name != "slow" for job in taken[1:])
+        arrived += [(job.id, job.name, job.args, job.meta) for job in taken]
+
+    assert arrived == [job[1:] for job in sorted(expected)]
+
+
+def test_among_jobs_that_go_back_unstarted_a_cancelled_one_ends(database, sql):
+    first, cancelled, last = (add(database, "quick") for _ in range(3))
+    returned = [decide(job, Run(Outcome.NOT_STARTED), Policy()) for job in claim(database, 3)]
+    database.query("SELECT queueworker.cancel(%s::bigint[])", [[cancelled]])
+
+    assert claims.record(database, claims.Results(transitions=returned), "me", 60) == 0
+
+    assert sql.job(cancelled).state == "cancelled"
+    assert [job.id for job in claim(database, 3)] == [first, last]
