@@ -2,7 +2,6 @@
 
 import ctypes
 import logging
-import sys
 
 from queueworker import App, current_job, restart_worker
 from tests.support.ledger import Ledger, recorded
@@ -53,12 +52,6 @@ def ask_for_restart(key: str) -> None:
 @app.job
 def follow_up(key: str) -> None:
     note.enqueue(key)
-
-
-@app.job
-def follow_up_and_tell(key: int) -> None:
-    Ledger.of_this_test().write("storage was imported", "queueworker.storage.enqueue" in sys.modules)
-    note.options(queue="unserved").enqueue(key)
 
 
 @app.job

@@ -69,11 +69,3 @@ def test_a_job_can_ask_for_a_fresh_process(basic, sql, workers, ledger):
 
     assert sql.states() == {"succeeded": 3}
     assert jobs_per_process(ledger) == [2, 1]
-
-
-def test_only_the_first_process_whose_job_enqueues_has_to_import_the_storage_layer(basic, workers, ledger):
-    basic.app.enqueue_many(basic.follow_up_and_tell.prepare(key) for key in range(3))
-
-    workers.drain("basic", max_jobs=1)
-
-    assert ledger.keys("storage was imported") == ["False", "True", "True"]

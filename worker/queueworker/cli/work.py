@@ -73,7 +73,7 @@ def worker_options(command: F) -> F:
 
 def run_worker(log_level: str, log_format: logs.LogFormat, **settings: Any) -> bool:
     """Returns whether the worker was asked to restart."""
-    from queueworker.runtime.supervisor.launch import work
+    from queueworker.runtime.supervisor.main import work
 
     logs.configure(log_level, log_format)
     return work(Settings(**settings))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 HORIZON = 0.08
 # A job that has waited this long in a worker goes back to the queue, where an idle process can take it.
 MAX_WAIT = 0.25
-MAX_BATCH = 4000
+MAX_BATCH = 2000
 
 # Run times leave out forks and the wait for a processor, which on a crowded node are most of a very quick job.
-# So a worker goes beyond this only as far as it has been seen to get within the horizon.
+# So a claim is larger than this only as far as the worker has been seen to get within the horizon.
 _UNPROVEN_BATCH = 1000
 _MEMORY = 0.75  # the weight that an estimate keeps when one more run is seen
 
@@ -37,7 +37,10 @@ class Pace:
         return self._by_name.get(name, HORIZON) < HORIZON
 
     @property
+    def largest_claim(self) -> int:
+        return int(min(max(self._runs_lately, _UNPROVEN_BATCH), MAX_BATCH))
+
+    @property
     def ahead(self) -> int:
         """How many quick jobs one process gets through within the horizon."""
-        most = min(max(self._runs_lately, _UNPROVEN_BATCH), MAX_BATCH)
-        return max(1, int(most if most * self._of_quick_jobs < HORIZON else HORIZON / self._of_quick_jobs))
+        return max(1, min(int(HORIZON / max(self._of_quick_jobs, 1e-9)), self.largest_claim))

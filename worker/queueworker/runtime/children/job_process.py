@@ -1,7 +1,6 @@
 """A job process: runs what the supervisor hands it, and exits when the supervisor hangs up."""
 
 import os
-import sys
 from time import monotonic_ns
 
 from queueworker.jobs.context import Job, running
@@ -12,7 +11,7 @@ from queueworker.runtime.children.event_loop import has_unfinished_tasks, proces
 from queueworker.runtime.children.reporter import Reporter
 from queueworker.runtime.children.runners import Program
 from queueworker.runtime.children.shared_loop import SharedLoop
-from queueworker.runtime.ipc.board import JOB, START_BY, STARTED, USED_STORAGE, Board
+from queueworker.runtime.ipc.board import JOB, START_BY, STARTED, Board
 from queueworker.runtime.ipc.messages import Batch, Channel, Nudge, Ready
 
 
@@ -37,7 +36,6 @@ class JobProcess:
             in_turn = self._shared_loop.run(batch.jobs) if batch.shared else batch
             if in_turn:
                 self._run_in_turn(in_turn.jobs)
-        self.board.words[USED_STORAGE] = "queueworker.storage.database" in sys.modules
         self._program.stop()
 
     def _run_in_turn(self, jobs: list[ClaimedJob]) -> None:

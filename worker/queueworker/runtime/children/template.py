@@ -1,9 +1,7 @@
 """The template: imports the app once, forks job processes on request, and kills them when the supervisor is gone."""
 
 import ctypes
-import functools
 import gc
-import importlib
 import logging
 import os
 import select
@@ -22,7 +20,7 @@ from queueworker.rules.names import DEFAULT_QUEUE
 from queueworker.runtime.children.job_process import JobProcess
 from queueworker.runtime.children.loader import fork_hazard, load_app, open_sockets
 from queueworker.runtime.children.runners import Program
-from queueworker.runtime.ipc.board import USED_STORAGE, Board
+from queueworker.runtime.ipc.board import Board
 from queueworker.runtime.ipc.flight_recorder import FlightRecorder
 from queueworker.runtime.ipc.messages import FORK_REQUEST, Catalog, Channel, Exited, ImportFailed
 from queueworker.runtime.settings import Settings
@@ -94,8 +92,6 @@ class Template:
                 if not request:
                     return
                 [slot] = FORK_REQUEST.unpack(request)
-                if self.boards[slot].words[USED_STORAGE]:
-                    _share_storage_layer()
                 pid = fork(self._become_job_process, program, slot, descriptors, (woken, wake))
                 slot_by_pid[pid] = slot
                 for descriptor in descriptors:
@@ -142,14 +138,6 @@ def fork(main: Callable[..., None], *args: object) -> int:
             _flush()
             os._exit(code)
     return pid
-
-
-@functools.cache
-def _share_storage_layer() -> None:
-    """For jobs that enqueue, or each of their processes would import it. Other apps are spared the dearer fork."""
-    for module in ("enqueue", "pool"):
-        importlib.import_module(f"queueworker.storage.{module}")
-    gc.freeze()
 
 
 def _flush() -> None:

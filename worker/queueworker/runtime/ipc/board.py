@@ -13,9 +13,8 @@ JOB = 0  # the job whose code is running, or 0
 STARTED = 1  # when it started
 START_BY = 2  # after this, no job of the batch but its first may start
 STOPPING = 3  # 1 once the worker has begun to shut down
-USED_STORAGE = 4  # 1 once a job has had to import the storage layer
-_SUCCESSES = 5
-_RING = 6  # (id, started, ended) of each success
+_SUCCESSES = 4
+_RING = 5  # (id, started, ended) of each success
 
 # The supervisor never has more jobs than this out with one process, so the ring cannot overflow.
 CAPACITY = MAX_BATCH

@@ -72,21 +72,21 @@ class Dispatcher:
         """How many jobs could have a process at once, and how many to claim at most."""
         if self._exclusive or sum(waiting.size for waiting in self.backlog) >= MAX_CLAIM_BYTES:
             return 0, 0
-        slots = self._processes.slots
+        slots, most = self._processes.slots, self._pace.largest_claim
         waiting = sum(len(waiting.jobs) for waiting in self.backlog)
         free = 0 if waiting else sum(slot.free for slot in slots)
         if self._sharing:
             seats = self._seats()
-            return min(free, seats), min(max(seats - waiting, 0), MAX_BATCH)
+            return min(free, seats), min(max(seats - waiting, 0), most)
         if self._lagging:
             room = sum(min(self._pace.ahead, self._jobs_left(slot)) for slot in slots if slot.free) if free else 0
-            return free, min(room, MAX_BATCH)
+            return free, min(room, most)
         # A process that has been at its batch for long is in a slow job, and lining up more for it is no use.
         lately = monotonic_ns() - HORIZON * 1e9
         keeping_pace = sum(not slot.busy or (slot.prefetching and slot.handed_at > lately) for slot in slots)
-        ahead = min(keeping_pace * self._pace.ahead, 2 * MAX_BATCH)
+        ahead = min(keeping_pace * self._pace.ahead, 2 * most)
         wanted = free + ahead - waiting if waiting <= ahead // 2 else 0
-        return free, min(wanted, MAX_BATCH)
+        return free, min(wanted, most)
 
     def accept(self, jobs: list[ClaimedJob], size: int, modes: Mapping[str, Mode], free: int) -> None:
         self._recorder.claimed(jobs)

@@ -19,7 +19,7 @@ log = logging.getLogger("queueworker")
 
 
 class Forker:
-    """Start it before any thread or connection exists: the template is a fork."""
+    """Start it before any thread or connection exists: the template is a fork, and so shares our pages."""
 
     def __init__(self, settings: Settings, boards: Sequence[Board], flight_recorder: FlightRecorder) -> None:
         self._settings = settings

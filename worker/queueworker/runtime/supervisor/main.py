@@ -2,7 +2,11 @@
 
 import asyncio
 import logging
+import os
+import secrets
 import signal
+import socket
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from time import monotonic, monotonic_ns
@@ -11,12 +15,16 @@ from typing import Any
 from queueworker.errors import AccessDenied, DatabaseError, DatabaseUnavailable, QueueWorkerError
 from queueworker.rules.job import Outcome, Run
 from queueworker.rules.pace import Pace
+from queueworker.runtime.ipc.board import Board
+from queueworker.runtime.ipc.flight_recorder import FlightRecorder
 from queueworker.runtime.settings import Settings
 from queueworker.runtime.supervisor.claimer import Claimer
 from queueworker.runtime.supervisor.duties import Duties
 from queueworker.runtime.supervisor.executor import Executor, Resources
+from queueworker.runtime.supervisor.forker import Forker
 from queueworker.runtime.supervisor.lease import Lease
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, RETRY_DELAY, Link, ListeningLink
+from queueworker.runtime.supervisor.memory import Cgroup
 from queueworker.runtime.supervisor.metrics import Metrics
 from queueworker.runtime.supervisor.recorder import Recorder
 from queueworker.storage import migrate, workers
@@ -30,7 +38,32 @@ _LAST_WORDS = 10.0  # seconds to record interruptions after the shutdown timeout
 log = logging.getLogger("queueworker")
 
 
-async def supervise(settings: Settings, resources: Resources) -> bool:
+def work(settings: Settings) -> bool:
+    """Run a worker until it is told to stop. Returns whether it is to start again."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))  # as PID 1 it would otherwise ignore them
+    worker_id, cgroup = secrets.token_hex(8), Cgroup()
+    limit = min(filter(None, [settings.memory, cgroup.limit]), default=0)
+    boards = [Board() for _ in range(settings.slots)]
+    flight_recorder = FlightRecorder(settings.flight_record, worker_id, limit, settings.slots)
+    forker = Forker(settings, boards, flight_recorder)
+    try:
+        resources = Resources(
+            worker_id=worker_id,
+            worker_name=settings.pod_name or f"{socket.gethostname()}:{os.getpid()}",
+            cgroup=cgroup,
+            memory_limit=limit,
+            boards=boards,
+            flight_recorder=flight_recorder,
+            forker=forker,
+            catalog=forker.await_catalog(),
+        )
+        return asyncio.run(_supervise(settings, resources))
+    finally:
+        forker.stop()
+
+
+async def _supervise(settings: Settings, resources: Resources) -> bool:
     return await Supervisor(settings, resources).run()
 
 

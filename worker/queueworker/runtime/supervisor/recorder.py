@@ -10,7 +10,7 @@ from time import monotonic_ns
 
 from queueworker.errors import DatabaseError
 from queueworker.rules.job import ClaimedJob, Outcome, Run
-from queueworker.rules.pace import MAX_BATCH, Pace
+from queueworker.rules.pace import Pace
 from queueworker.rules.transitions import Transition, decide
 from queueworker.runtime.ipc.messages import Returned
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, RETRY_DELAY, Link
@@ -21,8 +21,10 @@ from queueworker.storage.claims import Results
 from queueworker.storage.database import LOCK_TIMEOUT
 from queueworker.storage.workers import Registration
 
-# After a commit, results gather for this many seconds unless there is a full batch of them.
+# After a commit, results gather for this many seconds unless there are this many. Both keep the wait for the
+# commit in flight and then for their own well under 50 ms.
 _LINGER = 0.015
+_ENOUGH = 1000
 # Return values wait in the supervisor's memory, and go to the database in one statement.
 _MOST_RETURNED_BYTES = 8 * 1024 * 1024
 
@@ -52,7 +54,7 @@ class Recorder:
     @property
     def congested(self) -> bool:
         """Claiming more would only lengthen the time for which results are at risk."""
-        return len(self._results) >= 2 * MAX_BATCH or self._returned_bytes >= _MOST_RETURNED_BYTES
+        return len(self._results) >= 2 * _ENOUGH or self._returned_bytes >= _MOST_RETURNED_BYTES
 
     def claimed(self, jobs: list[ClaimedJob]) -> None:
         self._unfinished[jobs[0].claim] = len(jobs)
@@ -186,7 +188,7 @@ class Recorder:
     def _consider_commit(self) -> None:
         # Leaving a finished claim open would only delay whatever waits for the worker to be empty.
         all_finished = len(self._results.closed_claims) == len(self._unfinished)
-        if self._results and (not self._lingering or all_finished or len(self._results) >= MAX_BATCH):
+        if self._results and (not self._lingering or all_finished or len(self._results) >= _ENOUGH):
             self._due.set()
 
 
