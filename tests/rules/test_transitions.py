@@ -15,7 +15,7 @@ def life(outcomes, **options):
         if after.failure_reason:
             break
         job = ClaimedJob(
-            1, 1, "job", after.queue, 0, b"", after.attempts, after.exceptions, after.losses, after.isolate
+            1, 1, "job", after.queue, 0, b"", None, None, after.attempts, after.exceptions, after.losses, after.isolate
         )
     return transitions
 

@@ -41,13 +41,13 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     queue: str
     waited: int = 0  # microseconds from being due to being claimed
     args: bytes = b""
+    batch_id: int | None = None
+    meta: dict[str, str] | None = None
     attempts: int = 0
     exceptions: int = 0
     losses: int = 0
     isolate: bool = False
     retrying_for: float = 0.0
-    batch_id: int | None = None
-    meta: dict[str, str] | None = None
 
 
 class Outcome(StrEnum):

@@ -18,7 +18,9 @@ Mode = Literal["prefetch", "single", "alone"]
 
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
-_decode_claim = msgspec.json.Decoder(tuple[int, str, list[int], list[int], list[ClaimedJob]]).decode
+_decode_claim = msgspec.json.Decoder(
+    tuple[int, str, list[int], list[int], list[int | None], list[dict[str, str] | None], list[ClaimedJob]]
+).decode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +66,11 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
 
 def _assemble(columns: bytes, names: bytes, arguments: bytes) -> list[ClaimedJob]:
     """The arguments stay bytes: only the job's own process parses them, so bad ones can hurt nobody else."""
-    claim_id, queue, ids, waits, described = _decode_claim(columns)
+    claim_id, queue, ids, waits, batches, metas, described = _decode_claim(columns)
     name_of_each, args_of_each = names.decode().split("\n"), arguments.split(b"\n")
-    jobs = list(map(ClaimedJob, ids, repeat(claim_id), name_of_each, repeat(queue), waits, args_of_each))
+    jobs = list(
+        map(ClaimedJob, ids, repeat(claim_id), name_of_each, repeat(queue), waits, args_of_each, batches, metas)
+    )
     if described:
         position = dict(zip(ids, count(), strict=False))
         for job in described:

@@ -2,22 +2,20 @@
 -- PgBouncer. Each pins its plans with SET: a queue's statistics are mostly taken when it is empty, and then the
 -- planner prefers a table scan.
 
--- A job in the order of rules.job.ClaimedJob, without its wait and arguments. Concatenation is several times
--- cheaper than json_build_array.
-CREATE FUNCTION queueworker.describe(j queueworker.job) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT '[' || j.id::text || ',' || coalesce(j.claim_id::text, '0') || ',' || to_json(j.name)::text || ',"' || j.queue
-        || CASE WHEN j.has_runs THEN concat(
-               '",0,"",', j.attempts, ',', j.exceptions, ',', j.losses, ',', j.isolate::text, ',',
-               coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0), ','
-           ) ELSE '",0,"",0,0,0,false,0,' END
-        || coalesce(j.batch_id::text, 'null') || ',' || coalesce(j.meta, 'null') || ']'
-$$;
+-- A job in the order of rules.job.ClaimedJob, without its wait and arguments.
+CREATE FUNCTION queueworker.describe(j queueworker.job) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN json_build_array(
+        j.id, coalesce(j.claim_id, 0), j.name, j.queue, 0, '', j.batch_id, j.meta::json, j.attempts, j.exceptions,
+        j.losses, j.isolate, coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0)
+    );
+END $$;
 
 -- Lock as many of the next jobs of a queue as the worker can take, and read them.
 --
--- They are read by column, since formatting a row costs half as much as claiming it. Only a job with earlier
--- runs, a batch or meta is `described`. `blocked` says that the worker has no room for the job after them.
--- If it can take none, `taken` is 0 and the other results are about those that it cannot take.
+-- They are read by column, since formatting a row costs half as much as claiming it. `columns` is JSON: ids, waits,
+-- batches, meta, and the jobs that have run before, described. `blocked` says that the worker has no room for the
+-- job after them. If it can take none, `taken` is 0 and the other results are about those that it cannot take.
 --
 -- From the start of the index, a scan steps over running jobs and over every dead entry that an old snapshot
 -- keeps. So it starts at a bookmark, the last job that this worker took. Jobs can appear before the bookmark
@@ -27,7 +25,7 @@ CREATE FUNCTION queueworker.lock_next(
     p_queue text, p_modes jsonb, p_free integer, p_limit integer, p_bytes integer, p_empty boolean,
     p_reserved bigint[], p_limited text[], p_cancelled bigint[], INOUT bookmark jsonb,
     OUT taken integer, OUT blocked boolean, OUT tids tid[], OUT modes text[],
-    OUT ids bigint[], OUT waits bigint[], OUT names text, OUT described text, OUT arguments text
+    OUT ids bigint[], OUT columns text, OUT names text, OUT arguments text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_began timestamptz := clock_timestamp();
@@ -41,14 +39,16 @@ BEGIN
     blocked := false;
     LOOP  -- again with a lower limit, if it has read more than it can take or has left out large arguments
         v_share := CASE WHEN p_limit = 1 THEN 2147483647 ELSE p_bytes / p_limit END;
-        SELECT array_agg(ctid), array_agg(mode), max(size), array_agg(id), array_agg(waited), string_agg(name, E'\n'),
-               string_agg(description, ','), string_agg(args, E'\n') FILTER (WHERE size <= v_share)
-        INTO tids, modes, v_largest, ids, waits, names, described, arguments
+        SELECT array_agg(ctid), array_agg(mode), max(size), array_agg(id),
+               format('[%s],[%s],[%s],[%s],[%s]', array_to_string(array_agg(id), ','), string_agg(waited::text, ','),
+                      string_agg(coalesce(batch_id::text, 'null'), ','), string_agg(coalesce(meta, 'null'), ','),
+                      string_agg(description, ',')),
+               string_agg(name, E'\n'), string_agg(args, E'\n') FILTER (WHERE size <= v_share)
+        INTO tids, modes, v_largest, ids, columns, names, arguments
         FROM (
-            SELECT ctid, id, name, args, octet_length(args) AS size,
+            SELECT ctid, id, name, batch_id, meta, args, octet_length(args) AS size,
                    (date_part('epoch', statement_timestamp() - greatest(run_at, created_at)) * 1e6)::bigint AS waited,
-                   CASE WHEN has_runs OR batch_id IS NOT NULL OR meta IS NOT NULL
-                        THEN queueworker.describe(job) END AS description,
+                   CASE WHEN has_runs THEN queueworker.describe(job) END AS description,
                    CASE WHEN limit_key IS NULL AND name = ANY (p_limited) THEN 'park'
                         WHEN isolate THEN 'alone'
                         WHEN losses > 0 AND p_modes ->> name = 'prefetch' THEN 'single'
@@ -177,8 +177,7 @@ BEGIN
     SET claim_id = v_claim,
         unique_key = CASE WHEN unique_key IS NOT NULL AND name <> ALL (p_unique_until_started) THEN unique_key END
     WHERE ctid = ANY (v_next.tids);
-    jobs := format('[%s,"%s",[%s],[%s],[%s]]', v_claim, v_queue, array_to_string(v_next.ids, ','),
-                   array_to_string(v_next.waits, ','), v_next.described);
+    jobs := format('[%s,"%s",%s]', v_claim, v_queue, v_next.columns);
     names := v_next.names;
     arguments := v_next.arguments;
 

@@ -157,13 +157,10 @@ BEGIN
     RETURN true;
 END $$;
 
--- Apply transitions, then close claims that have no job left. Returns the jobs that were still under their claim.
-CREATE FUNCTION queueworker.settle(p_transitions json, p_closed bigint[], p_clock bigint) RETURNS bigint[]
-LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+-- Returns the jobs that were still under their claim.
+CREATE FUNCTION queueworker.apply(p_transitions queueworker.transition[], p_clock bigint) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
 DECLARE
-    v_transitions queueworker.transition[];
     t queueworker.transition;
     v_claim record;
     v_started timestamptz;
@@ -171,13 +168,12 @@ DECLARE
     v_applied boolean;
     v_settled bigint[] := '{}';
 BEGIN
-    v_transitions := ARRAY(SELECT json_populate_recordset(NULL::queueworker.transition, p_transitions));
-    IF cardinality(v_transitions) > 1 THEN
-        PERFORM queueworker.lock_with_batches(ARRAY(SELECT id FROM unnest(v_transitions)));
-        v_settled := ARRAY(SELECT queueworker.unclaim(v_transitions));
+    IF cardinality(p_transitions) > 1 THEN
+        PERFORM queueworker.lock_with_batches(ARRAY(SELECT id FROM unnest(p_transitions)));
+        v_settled := ARRAY(SELECT queueworker.unclaim(p_transitions));
     END IF;
     -- In id order, so that two rescuers cannot deadlock.
-    FOR t IN SELECT * FROM unnest(v_transitions) WHERE id NOT IN (SELECT unnest(v_settled)) ORDER BY id LOOP
+    FOR t IN SELECT * FROM unnest(p_transitions) WHERE id NOT IN (SELECT unnest(v_settled)) ORDER BY id LOOP
         SELECT c.claimed_at, c.worker_id, (SELECT name FROM queueworker.worker WHERE id = c.worker_id) AS worker
         INTO v_claim FROM queueworker.claim c WHERE c.id = t.claim;
         v_started := coalesce(queueworker.moment(t.started, p_clock), v_claim.claimed_at);
@@ -195,6 +191,22 @@ BEGIN
         VALUES (t.id, t.claim, v_started, v_ended, t.peak_memory, queueworker.memory_limit_of(t.claim), t.outcome,
                 v_claim.worker_id, v_claim.worker, t.error);
     END LOOP;
+    RETURN v_settled;
+END $$;
+
+-- Apply transitions, then close claims that have no job left. Returns the jobs that were still under their claim.
+CREATE FUNCTION queueworker.settle(p_transitions json, p_closed bigint[], p_clock bigint) RETURNS bigint[]
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '2s' AS $$
+DECLARE
+    v_settled bigint[] := '{}';
+BEGIN
+    IF json_array_length(p_transitions) > 0 THEN
+        v_settled := queueworker.apply(
+            ARRAY(SELECT json_populate_recordset(NULL::queueworker.transition, p_transitions)), p_clock
+        );
+    END IF;
     DELETE FROM queueworker.claim WHERE id = ANY (p_closed);
     RETURN v_settled;
 END $$;
