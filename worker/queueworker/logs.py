@@ -7,6 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from queueworker.text import storable
+
 LogFormat = Literal["auto", "text", "json"]
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -37,11 +39,6 @@ class JsonFormatter(logging.Formatter):
         if record.exc_info:
             line["exception"] = storable(record.exc_text or self.formatException(record.exc_info))
         return msgspec.json.encode(line, enc_hook=repr).decode()
-
-
-def storable(text: str) -> str:
-    """The text with NUL and lone surrogates escaped, which UTF-8 or PostgreSQL would refuse."""
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def configure(level: str = "INFO", log_format: LogFormat = "auto") -> None:

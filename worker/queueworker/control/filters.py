@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TypedDict, get_args
 
 from queueworker.errors import InvalidSetting
-from queueworker.logs import storable
 from queueworker.storage.browse import NEWEST, Selection, State
+from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
 STATES: tuple[State, ...] = get_args(State)

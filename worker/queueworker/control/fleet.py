@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from queueworker.errors import NotFound
-from queueworker.logs import storable
 from queueworker.storage import activity, failures, fleet
 from queueworker.storage.activity import Sample
 from queueworker.storage.coverage import coverage
@@ -12,6 +11,7 @@ from queueworker.storage.failures import FailureGroup
 from queueworker.storage.fleet import ScheduleInfo, WorkerInfo
 from queueworker.storage.pool import Pool
 from queueworker.storage.stats import EXACT_IN_ALL, EXACT_UP_TO, QueueStats, queue_stats
+from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
 

@@ -14,9 +14,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import asdict
 
 from queueworker.errors import InvalidArguments, InvalidSetting
-from queueworker.logs import storable
 from queueworker.rules.models import dump_model, is_model_class, load_model
 from queueworker.rules.new_job import MAX_ARGS_BYTES
+from queueworker.text import storable
 
 MAX_RESULT_BYTES = 1024 * 1024
 

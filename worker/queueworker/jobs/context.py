@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from queueworker.errors import QueueWorkerError
-from queueworker.logs import storable
 from queueworker.rules.job import ClaimedJob
+from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
 _COMPLETES = "queueworker.batch"

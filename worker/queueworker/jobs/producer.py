@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from queueworker.logs import storable
 from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
+from queueworker.text import storable
 
 if TYPE_CHECKING:
     from queueworker.storage.pool import Pool

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.definition import PreparedJob, common_connection
-from queueworker.logs import storable
 from queueworker.rules.new_job import Enqueued, NewBatch, Role
+from queueworker.text import storable
 
 MAX_CHAIN = 10_000
 

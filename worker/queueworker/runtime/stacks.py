@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from types import TracebackType
 
-from queueworker.logs import storable
+from queueworker.text import storable
 
 MAX_CHARS = 32_000
 
