@@ -35,6 +35,7 @@ def buffers(database):
     return int(total)
 
 
+@pytest.mark.postgres15
 def test_100_000_parked_jobs_slow_no_step_on_statistics_of_empty_tables(database):
     database.query("ALTER TABLE queueworker.job SET (autovacuum_enabled = false)")
     database.query("VACUUM ANALYZE")

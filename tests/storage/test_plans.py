@@ -185,6 +185,7 @@ def assert_no_growth(small, large):
 
 
 @pytest.mark.parametrize("plans", ["cached while empty", "made from empty statistics", "made from fresh statistics"])
+@pytest.mark.postgres15
 def test_a_huge_queue_and_a_crowded_future_cost_a_small_queue_nothing(store, small, plans):
     store.add("a", ROWS)
     store.add("b", ROWS, priority=100, delay=HOUR)
@@ -198,6 +199,7 @@ def test_a_huge_queue_and_a_crowded_future_cost_a_small_queue_nothing(store, sma
     assert_no_growth(small, large)
 
 
+@pytest.mark.postgres15
 def test_the_head_of_a_huge_queue_is_as_cheap_as_a_small_queue(store, small):
     store.add("a", ROWS)
     costs = {"claim": store.cost_of_a_claim("a", bookmark=False)}
@@ -205,6 +207,7 @@ def test_the_head_of_a_huge_queue_is_as_cheap_as_a_small_queue(store, small):
     assert_no_growth(small, costs)
 
 
+@pytest.mark.postgres15
 def test_a_long_history_slows_no_step(store, small):
     store.add("a", ROWS)
     store.work_off("a", ROWS)
@@ -212,6 +215,7 @@ def test_a_long_history_slows_no_step(store, small):
     assert_no_growth(small, store.cost_of_each_step())
 
 
+@pytest.mark.postgres15
 def test_under_an_old_snapshot_claims_and_results_skip_the_jobs_that_have_passed(store, small, old_snapshot):
     store.add("a", ROWS + 1000)
     store.work_off("a", ROWS)
@@ -227,6 +231,7 @@ def test_under_an_old_snapshot_claims_and_results_skip_the_jobs_that_have_passed
     assert_no_growth(small, costs)
 
 
+@pytest.mark.postgres15
 def test_under_an_old_snapshot_a_job_that_lands_before_the_bookmark_is_still_claimed(store, old_snapshot):
     store.add("a", 10_000)
     store.work_off("a", 10_000)
@@ -236,6 +241,7 @@ def test_under_an_old_snapshot_a_job_that_lands_before_the_bookmark_is_still_cla
     assert len(wait_until(lambda: store.claim("a", bookmark=True), "a scan from the start")) == 1
 
 
+@pytest.mark.postgres15
 def test_under_an_old_snapshot_promoting_and_pruning_skip_what_they_have_already_done(store, small, old_snapshot):
     store.add_due("b", ROWS)
     while upkeep.promote(store.database, ["b"], store.promoted_to)[0]:
@@ -260,6 +266,7 @@ def test_a_job_that_comes_due_before_the_bookmark_is_still_promoted(store):
     assert wait_until(lambda: upkeep.promote(store.database, ["b"], bookmark)[0], "a scan from the start") == 1
 
 
+@pytest.mark.postgres15
 def test_ten_thousand_running_jobs_slow_neither_a_claim_nor_another_queue(store, small):
     store.add("a", 11_000)
     for _ in range(10):
@@ -271,6 +278,7 @@ def test_ten_thousand_running_jobs_slow_neither_a_claim_nor_another_queue(store,
 
 
 @pytest.mark.parametrize("limit", [BATCH, 1000])
+@pytest.mark.postgres15
 def test_a_claim_is_a_heap_only_update(store, limit):
     store.add("a", 3000)
     before = store.counter("tuples_hot_updated")

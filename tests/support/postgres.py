@@ -1,6 +1,6 @@
 """Servers and throwaway databases.
 
-Set TEST_POSTGRES_BIN to a bin directory to test another PostgreSQL. Tests that count buffers need 15 or later.
+Set TEST_POSTGRES_BIN to a bin directory to test another PostgreSQL. On 14, give pytest `-m "not postgres15"`.
 """
 
 import os
