@@ -15,10 +15,10 @@ from statistics import mean, quantiles
 from queueworker.storage import activity
 from queueworker.storage.demand import RUN_TIME_PERIODS, Holding
 from queueworker.storage.stats import QueueStats
-from queueworker_operator.autoscaling import History, decide
-from queueworker_operator.autoscaling_need import Backlog, Consumer, Scaling, needed_pods
-from queueworker_operator.databases import POLL_INTERVAL
+from queueworker_operator.databases.shared import POLL_INTERVAL
 from queueworker_operator.readings import Figures
+from queueworker_operator.rules.autoscaling import History, decide
+from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods
 
 SCALING = Scaling(min_replicas=0, max_replicas=50, slots=4)
 POD_START = 10

@@ -1,5 +1,16 @@
 """The Kubernetes operator: a Deployment and a status for each pool, and a verdict for each OOM.
 
-`handlers` turns watch events into wake-ups for one `controller` per pool. A controller does the I/O, through `kube`
-and `databases`, and leaves each decision to a pure module: `deployment`, `autoscaling`, `status`, `deaths` and `dsn`.
+Imports point down this list, which import-linter checks.
+
+loop        `handlers` turns watch events into wake-ups for one `controller` per pool, whose `deployer` keeps the
+            Deployment and whose `settler` settles OOMs. `liveness` and `metrics` report on them.
+kube        Requests to the API server: `api` makes them all, for `events`, `pods` and the `status_writer` too.
+databases   The tenants' databases: a `connection` and a `reader` for each, `shared` by the pools that use it.
+rules       Pure functions.
+                From the spec: `validation`, the `deployment` with its `merging`, and the `target` to connect to.
+                How many pods: the `need` of the moment, and `autoscaling` over time.
+                What to report: the `status`, with its `conditions`, their `diagnosis`, and `memory`.
+                Which endings of a container were OOMs: `deaths`.
+readings    What a database says about a pool.
+pool        The QueueWorker resource.
 """

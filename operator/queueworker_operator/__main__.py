@@ -11,10 +11,10 @@ from kubernetes.aio.config.config_exception import ConfigException
 from kubernetes.aio.config.incluster_config import load_incluster_config
 
 from queueworker import logs
-from queueworker_operator.handlers import Controllers, build_registry, build_settings
-from queueworker_operator.kube import Kube
-from queueworker_operator.liveness import Liveness
-from queueworker_operator.metrics import PoolCollector
+from queueworker_operator.kube.api import Kube
+from queueworker_operator.loop.handlers import Controllers, build_registry, build_settings
+from queueworker_operator.loop.liveness import Liveness
+from queueworker_operator.loop.metrics import PoolCollector
 
 LEVELS = click.Choice(["DEBUG", "INFO", "WARNING", "ERROR"], case_sensitive=False)
 PORTS = click.IntRange(1, 65535)

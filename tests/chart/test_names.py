@@ -3,7 +3,7 @@
 import re
 
 from queueworker.runtime.supervisor.metrics import Metrics
-from queueworker_operator.metrics import PoolCollector
+from queueworker_operator.loop.metrics import PoolCollector
 from tests.chart.chart import ALERTS, DASHBOARD_QUERIES, ROOT
 
 MANUAL = (ROOT / "docs/monitoring.md").read_text()

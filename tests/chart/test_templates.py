@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from queueworker_operator.deployment import build_deployment
+from queueworker_operator.rules.deployment import build_deployment
 from tests.chart.chart import ALERTS, CHART, DASHBOARD, ROOT, Refused, of_kind, render
 from tests.operator.samples import pool
 

@@ -9,14 +9,14 @@ from unittest.mock import Mock, create_autospec
 import pytest
 
 from queueworker.storage.failures import OomFailure
-from queueworker_operator.conditions import ready_condition
-from queueworker_operator.controller import Controller
-from queueworker_operator.databases import Databases, SharedDatabase
-from queueworker_operator.deployment import build_deployment
-from queueworker_operator.kube import Kube, KubeError
-from queueworker_operator.memory import Oom
+from queueworker_operator.databases.shared import Databases, SharedDatabase
+from queueworker_operator.kube.api import Kube, KubeError
+from queueworker_operator.loop.controller import Controller
 from queueworker_operator.pool import Manifest, Pool
 from queueworker_operator.readings import Figures
+from queueworker_operator.rules.conditions import ready_condition
+from queueworker_operator.rules.deployment import build_deployment
+from queueworker_operator.rules.memory import Oom
 from tests.operator.samples import pod, pool
 from tests.support.waiting import DEADLINE
 

@@ -2,8 +2,8 @@ import pytest
 
 from queueworker.rules.job import ClaimedJob
 from queueworker.storage.recovery import OomSettlement
-from queueworker_operator.deaths import describe, is_held_back_by_ooms, oom_deaths
 from queueworker_operator.pool import Manifest
+from queueworker_operator.rules.deaths import describe, is_held_back_by_ooms, oom_deaths
 from tests.operator.samples import ended, pod
 
 FIRST, SECOND = "a" * 16, "b" * 16

@@ -3,10 +3,10 @@ from unittest.mock import create_autospec
 
 import pytest
 
-from queueworker_operator import deployer
-from queueworker_operator.databases import Databases, SharedDatabase
-from queueworker_operator.deployment import build_deployment
-from queueworker_operator.kube import Kube
+from queueworker_operator.databases.shared import Databases, SharedDatabase
+from queueworker_operator.kube.api import Kube
+from queueworker_operator.loop import deployer
+from queueworker_operator.rules.deployment import build_deployment
 from tests.operator.samples import pool
 from tests.support.waiting import DEADLINE
 

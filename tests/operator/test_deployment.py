@@ -1,7 +1,7 @@
 from typing import Any
 
-from queueworker_operator.deployment import build_deployment, deployed_secret_version, secret_version
 from queueworker_operator.pool import Manifest
+from queueworker_operator.rules.deployment import build_deployment, deployed_secret_version, secret_version
 from tests.operator.samples import pool
 
 

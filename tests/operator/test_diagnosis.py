@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from queueworker_operator.diagnosis import pod_problems
 from queueworker_operator.pool import Manifest, Problem
+from queueworker_operator.rules.diagnosis import pod_problems
 from tests.operator.samples import ended, pod, pool
 
 # What the kubelet keeps of the log.

@@ -1,7 +1,7 @@
 import asyncio
 from unittest.mock import AsyncMock
 
-from queueworker_operator.kube import Kube
+from queueworker_operator.kube.api import Kube
 from queueworker_operator.pool import PoolKey
 
 

@@ -1,4 +1,4 @@
-from queueworker_operator.liveness import WatchAudit
+from queueworker_operator.loop.liveness import WatchAudit
 
 
 def deliver(audit: WatchAudit, uid: str, version: str) -> None:

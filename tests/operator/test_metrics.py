@@ -2,10 +2,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from queueworker.storage.coverage import Coverage
 from queueworker.storage.stats import QueueStats
-from queueworker_operator.controller import Controller
-from queueworker_operator.databases import Databases
-from queueworker_operator.kube import Kube
-from queueworker_operator.metrics import PoolCollector
+from queueworker_operator.databases.shared import Databases
+from queueworker_operator.kube.api import Kube
+from queueworker_operator.loop.controller import Controller
+from queueworker_operator.loop.metrics import PoolCollector
 from queueworker_operator.pool import PoolKey, Problem
 from queueworker_operator.readings import Figures, Reading
 

@@ -3,11 +3,11 @@ from unittest.mock import create_autospec
 
 import pytest
 
-from queueworker_operator.databases import Databases, SharedDatabase
-from queueworker_operator.deaths import oom_deaths
-from queueworker_operator.kube import Kube
+from queueworker_operator.databases.shared import Databases, SharedDatabase
+from queueworker_operator.kube.api import Kube
+from queueworker_operator.loop.settler import Settler
 from queueworker_operator.pool import Problem
-from queueworker_operator.settler import Settler
+from queueworker_operator.rules.deaths import oom_deaths
 from tests.operator.samples import ended, pod, pool
 from tests.support.waiting import DEADLINE
 

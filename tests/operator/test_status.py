@@ -7,11 +7,11 @@ import pytest
 from queueworker.storage.failures import OomFailure
 from queueworker.storage.stats import QueueStats
 from queueworker.units import MIB
-from queueworker_operator.conditions import Observation
-from queueworker_operator.memory import Oom
 from queueworker_operator.pool import Manifest, Problem
 from queueworker_operator.readings import Figures
-from queueworker_operator.status import build_status
+from queueworker_operator.rules.conditions import Observation
+from queueworker_operator.rules.memory import Oom
+from queueworker_operator.rules.status import build_status
 from tests.operator.samples import SCHEMA, pod, pool
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

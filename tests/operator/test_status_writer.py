@@ -4,8 +4,8 @@ from unittest.mock import create_autospec
 
 import pytest
 
-from queueworker_operator import status_writer
-from queueworker_operator.kube import Kube
+from queueworker_operator.kube import status_writer
+from queueworker_operator.kube.api import Kube
 from tests.operator.samples import pool
 
 

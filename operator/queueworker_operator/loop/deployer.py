@@ -10,14 +10,14 @@ from http import HTTPStatus
 from time import monotonic
 
 from queueworker.units import parse_duration
-from queueworker_operator.autoscaling import Decision, History, Scaling, decide
-from queueworker_operator.databases import Databases
-from queueworker_operator.deployment import build_deployment, deployed_secret_version, pod_selector
-from queueworker_operator.events import post_event
-from queueworker_operator.kube import Kube, KubeError
-from queueworker_operator.pods import spare_busy_pods
+from queueworker_operator.databases.shared import Databases
+from queueworker_operator.kube.api import Kube, KubeError
+from queueworker_operator.kube.events import post_event
+from queueworker_operator.kube.pods import spare_busy_pods
 from queueworker_operator.pool import WORKER_CONTAINER, Manifest, Pool, Problem, Spec
 from queueworker_operator.readings import Reading
+from queueworker_operator.rules.autoscaling import Decision, History, Scaling, decide
+from queueworker_operator.rules.deployment import build_deployment, deployed_secret_version, pod_selector
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from datetime import datetime
 
 from queueworker.storage.stats import QueueStats
-from queueworker_operator.conditions import Observation, build_conditions
-from queueworker_operator.memory import build_last_oom, build_memory, rounded_peak
 from queueworker_operator.pool import Manifest, Pool
 from queueworker_operator.readings import Figures, Reading
+from queueworker_operator.rules.conditions import Observation, build_conditions
+from queueworker_operator.rules.memory import build_last_oom, build_memory, rounded_peak
 
 
 def build_status(pool: Pool, seen: Observation, now: datetime) -> Manifest:

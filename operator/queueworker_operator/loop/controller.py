@@ -12,20 +12,21 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from time import monotonic
 
-from queueworker_operator.conditions import Observation, is_rolled_out, ready_condition
-from queueworker_operator.databases import Databases
-from queueworker_operator.deployer import Deployer, scaling_of
-from queueworker_operator.deployment import secret_version
-from queueworker_operator.dsn import operator_target
-from queueworker_operator.events import post_event
-from queueworker_operator.kube import Kube, KubeError
-from queueworker_operator.pods import replace_held_back_pods
+from queueworker_operator.databases.reader import Subscription
+from queueworker_operator.databases.shared import Databases
+from queueworker_operator.kube.api import Kube, KubeError
+from queueworker_operator.kube.events import post_event
+from queueworker_operator.kube.pods import replace_held_back_pods
+from queueworker_operator.kube.status_writer import StatusWriter
+from queueworker_operator.loop.deployer import Deployer, scaling_of
+from queueworker_operator.loop.settler import Settler
 from queueworker_operator.pool import Manifest, Pool, PoolKey, Problem
-from queueworker_operator.readings import Figures, Reading, Subscription
-from queueworker_operator.settler import Settler
-from queueworker_operator.status import as_shown, build_status, last_queues
-from queueworker_operator.status_writer import StatusWriter
-from queueworker_operator.validation import spec_problem
+from queueworker_operator.readings import Figures, Reading
+from queueworker_operator.rules.conditions import Observation, is_rolled_out, ready_condition
+from queueworker_operator.rules.deployment import secret_version
+from queueworker_operator.rules.status import as_shown, build_status, last_queues
+from queueworker_operator.rules.target import operator_target
+from queueworker_operator.rules.validation import spec_problem
 
 log = logging.getLogger(__name__)
 
@@ -104,7 +105,7 @@ class Controller:
         deployment, refusal = await self._deployer.deploy(pool, version, self.reading)
         is_steady = is_rolled_out(deployment, self.desired_pods) and not pool.spec.paused
         pods = await self._kube.list_pods(pool) if deployment and not is_steady else []
-        await replace_held_back_pods(self._kube, pool, pods, self.settler)
+        await replace_held_back_pods(self._kube, pool, pods, self.settler.has_settled)
 
         problem = refusal or problem
         if self.reading is None and not problem:

@@ -3,8 +3,8 @@ import base64
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from queueworker_operator.dsn import Target, operator_target
 from queueworker_operator.pool import Manifest, Problem
+from queueworker_operator.rules.target import Target, operator_target
 from tests.operator.samples import pool
 
 PEM = "-----BEGIN CERTIFICATE-----\n"

@@ -12,8 +12,8 @@ from typing import Any
 
 from queueworker.errors import DatabaseUnavailable
 from queueworker.storage.database import Database
-from queueworker_operator.dsn import Target
 from queueworker_operator.pool import MANAGER
+from queueworker_operator.rules.target import Target
 
 DEADLINE = 5
 

@@ -13,9 +13,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from queueworker.errors import DatabaseUnavailable
 from queueworker.storage.database import Database
-from queueworker_operator import tenant_database
-from queueworker_operator.dsn import Target, operator_target
-from queueworker_operator.tenant_database import TenantDatabase, is_allowed
+from queueworker_operator.databases.connection import TenantDatabase, is_allowed
+from queueworker_operator.rules.target import Target, operator_target
 from tests.operator.samples import pool
 from tests.support.tls import TlsFront, certificate
 
@@ -29,8 +28,8 @@ def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
 @pytest.fixture
 def service(monkeypatch: pytest.MonkeyPatch) -> None:
     """Lets the test's own server pass for the Service db in namespace shop."""
-    monkeypatch.setattr(tenant_database, "resolve", {"db.shop.svc": ["127.0.0.1"]}.__getitem__)
-    monkeypatch.setattr(tenant_database, "is_allowed", lambda _: True)
+    monkeypatch.setattr("queueworker_operator.databases.connection.resolve", {"db.shop.svc": ["127.0.0.1"]}.__getitem__)
+    monkeypatch.setattr("queueworker_operator.databases.connection.is_allowed", lambda _: True)
 
 
 @pytest.fixture
@@ -128,7 +127,7 @@ def test_a_name_is_checked_again_at_each_reconnect(dsn: str, service: None, monk
     database = as_tenant(make_conninfo(dsn, host="db"))
     assert ask(database) == "postgres"
 
-    monkeypatch.setattr(tenant_database, "is_allowed", is_allowed)
+    monkeypatch.setattr("queueworker_operator.databases.connection.is_allowed", is_allowed)
 
     with pytest.raises(DatabaseUnavailable, match="does not connect to its own pod"):
         ask(database)

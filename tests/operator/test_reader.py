@@ -10,12 +10,12 @@ from queueworker.storage import demand
 from queueworker.storage.database import Database
 from queueworker.storage.demand import Holding, holdings
 from queueworker.storage.workers import Registration, deregister, register, renew
-from queueworker_operator import databases
-from queueworker_operator.autoscaling import Scaling
-from queueworker_operator.databases import Databases
-from queueworker_operator.dsn import Target
+from queueworker_operator.databases.reader import Reader, Subscription
+from queueworker_operator.databases.shared import Databases
 from queueworker_operator.pool import PoolKey, Problem
-from queueworker_operator.readings import Figures, Reader, Reading, Subscription
+from queueworker_operator.readings import Figures, Reading
+from queueworker_operator.rules.autoscaling import Scaling
+from queueworker_operator.rules.target import Target
 from tests.storage.test_stats import MeteredDatabase, add, add_finished, claim_oldest
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
@@ -182,8 +182,8 @@ def test_an_open_snapshot_and_the_connections_show(sql: Sql, database: Database)
 def test_a_subscriber_hears_of_due_work_between_polls_and_of_an_outage_and_its_end(
     sql: Sql, proxy: Proxy, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(databases, "POLL_INTERVAL", 3600)
-    monkeypatch.setattr(databases, "PROBE_INTERVAL", 0.01)
+    monkeypatch.setattr("queueworker_operator.databases.shared.POLL_INTERVAL", 3600)
+    monkeypatch.setattr("queueworker_operator.databases.shared.PROBE_INTERVAL", 0.01)
 
     async def scenario() -> None:
         readings = asyncio.Queue[Reading]()
@@ -194,7 +194,7 @@ def test_a_subscriber_hears_of_due_work_between_polls_and_of_an_outage_and_its_e
         add(sql, 1, "mail")
         assert (await readings.get()).needed_pods == 1
 
-        monkeypatch.setattr(databases, "POLL_INTERVAL", 0.01)
+        monkeypatch.setattr("queueworker_operator.databases.shared.POLL_INTERVAL", 0.01)
         proxy.cut(refuse_new=True)
         while not isinstance(reading := await readings.get(), Problem):
             pass

@@ -17,10 +17,11 @@ import psycopg
 from queueworker.errors import QueueWorkerError, SchemaError
 from queueworker.storage.database import Database
 from queueworker.storage.demand import holdings
-from queueworker_operator.dsn import Target
+from queueworker_operator.databases.connection import TenantDatabase
+from queueworker_operator.databases.reader import Reader, Subscription, busy_pods
 from queueworker_operator.pool import SCHEMA_NOT_READY, PoolKey, Problem
-from queueworker_operator.readings import Reader, Reading, Subscription, busy_pods
-from queueworker_operator.tenant_database import TenantDatabase
+from queueworker_operator.readings import Reading
+from queueworker_operator.rules.target import Target
 
 log = logging.getLogger(__name__)
 

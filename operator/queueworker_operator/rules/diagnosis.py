@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from queueworker.rules import flight_record
-from queueworker_operator.deaths import is_death_by_jobs, last_ending, worker_status
 from queueworker_operator.pool import Manifest, Pool, Problem
+from queueworker_operator.rules.deaths import is_death_by_jobs, last_ending, worker_status
 
 IMAGE_TROUBLE = {"ErrImagePull", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
 CONTAINER_TROUBLE = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}

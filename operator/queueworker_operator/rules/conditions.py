@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from queueworker_operator.diagnosis import pod_problems
-from queueworker_operator.memory import Oom
 from queueworker_operator.pool import SCHEMA_NOT_READY, Manifest, Pool, Problem, timestamp
 from queueworker_operator.readings import Reading
+from queueworker_operator.rules.diagnosis import pod_problems
+from queueworker_operator.rules.memory import Oom
 
 MESSAGE_LIMIT = 1000
 

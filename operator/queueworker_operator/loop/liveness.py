@@ -9,8 +9,8 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from time import monotonic
 
-from queueworker_operator.controller import Controller
-from queueworker_operator.kube import WATCHED, Kube, KubeError, Resource
+from queueworker_operator.kube.api import WATCHED, Kube, KubeError, Resource
+from queueworker_operator.loop.controller import Controller
 from queueworker_operator.pool import Manifest
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from queueworker_operator.autoscaling_need import Scaling
 from queueworker_operator.pool import SCHEMA_NOT_READY, Problem
 from queueworker_operator.readings import Figures, Reading
+from queueworker_operator.rules.need import Scaling
 
 __all__ = ["Decision", "History", "Scaling", "decide"]
 

@@ -4,8 +4,8 @@ import hmac
 import math
 
 from queueworker.units import parse_duration
-from queueworker_operator.merging import merge
 from queueworker_operator.pool import GROUP, MANAGER, POOL_LABEL, WORKER_CONTAINER, Manifest, Pool
+from queueworker_operator.rules.merging import merge
 
 METRICS_PORT = 8080
 FLIGHT_RECORD = "/dev/termination-log"

@@ -8,7 +8,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from queueworker.storage.stats import QueueStats
-from queueworker_operator.controller import Controller
+from queueworker_operator.loop.controller import Controller
 from queueworker_operator.pool import PoolKey
 from queueworker_operator.readings import Figures
 

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from queueworker_operator.kube import Kube, KubeError
+from queueworker_operator.kube.api import Kube, KubeError
 from queueworker_operator.pool import MANAGER, Manifest, Pool, timestamp
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ from typing import Any
 
 import kopf
 
-from queueworker_operator.controller import Controller
-from queueworker_operator.databases import Databases
-from queueworker_operator.deaths import oom_deaths
-from queueworker_operator.kube import DEPLOYMENTS, PODS, POOLS, WATCHED, Kube, Resource
-from queueworker_operator.liveness import Liveness
+from queueworker_operator.databases.shared import Databases
+from queueworker_operator.kube.api import DEPLOYMENTS, PODS, POOLS, WATCHED, Kube, Resource
+from queueworker_operator.loop.controller import Controller
+from queueworker_operator.loop.liveness import Liveness
 from queueworker_operator.pool import POOL_LABEL, Manifest, PoolKey
+from queueworker_operator.rules.deaths import oom_deaths
 
 
 class Controllers:

@@ -9,12 +9,12 @@ from functools import partial
 
 from queueworker.storage.recovery import OomSettlement, settle_oom
 from queueworker.units import format_size
-from queueworker_operator.databases import Databases
-from queueworker_operator.deaths import OomDeath, describe
-from queueworker_operator.events import build_event
-from queueworker_operator.kube import Kube, KubeError
-from queueworker_operator.memory import Oom
+from queueworker_operator.databases.shared import Databases
+from queueworker_operator.kube.api import Kube, KubeError
+from queueworker_operator.kube.events import build_event
 from queueworker_operator.pool import PoolKey, Problem
+from queueworker_operator.rules.deaths import OomDeath, describe
+from queueworker_operator.rules.memory import Oom
 
 log = logging.getLogger(__name__)
 

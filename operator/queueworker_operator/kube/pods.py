@@ -1,12 +1,11 @@
 """The two things that the operator does to pods itself. All else is left to their Deployment."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from queueworker_operator.deaths import is_held_back_by_ooms, oom_deaths
-from queueworker_operator.kube import DELETION_COST, Kube
+from queueworker_operator.kube.api import DELETION_COST, Kube
 from queueworker_operator.pool import Manifest, Pool
-from queueworker_operator.settler import Settler
+from queueworker_operator.rules.deaths import OomDeath, is_held_back_by_ooms, oom_deaths
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +18,12 @@ async def spare_busy_pods(kube: Kube, pool: Pool, jobs_by_pod: Mapping[str, int]
             await kube.set_deletion_cost(pod, cost)
 
 
-async def replace_held_back_pods(kube: Kube, pool: Pool, pods: Sequence[Manifest], settler: Settler) -> None:
+async def replace_held_back_pods(
+    kube: Kube, pool: Pool, pods: Sequence[Manifest], is_settled: Callable[[OomDeath], bool]
+) -> None:
     """A new pod starts without back-off. The old one holds the only record of its OOM, so that is settled first."""
     for pod in pods:
-        is_due = _is_of(pool, pod) and is_held_back_by_ooms(pod) and all(map(settler.has_settled, oom_deaths(pod)))
+        is_due = _is_of(pool, pod) and is_held_back_by_ooms(pod) and all(map(is_settled, oom_deaths(pod)))
         if is_due and await kube.delete_pod(pod):
             log.info("Pool %s: replaced pod %s, which was in back-off after OOMs", pool.key, pod["metadata"]["name"])
 

@@ -4,9 +4,9 @@ import logging
 import math
 from time import monotonic
 
-from queueworker_operator.conditions import ready_condition
-from queueworker_operator.kube import Kube
+from queueworker_operator.kube.api import Kube
 from queueworker_operator.pool import Manifest, Pool
+from queueworker_operator.rules.conditions import ready_condition
 
 log = logging.getLogger(__name__)
 

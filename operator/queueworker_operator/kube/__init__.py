@@ -1,0 +1,1 @@
+"""Requests to the API server. Watches are kopf's, in `loop.handlers`."""

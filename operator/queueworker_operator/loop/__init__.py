@@ -1,0 +1,1 @@
+"""What keeps running: a controller for each pool, what wakes it, and what watches over it."""
