@@ -32,6 +32,7 @@ def resist() -> None:
         shell = subprocess.Popen(["sh", "-c", "sleep 600 & echo $!; wait"], stdout=subprocess.PIPE)
         ledger.write("subprocess", shell.pid)
         ledger.write("subprocess", int(shell.stdout.readline()))
+        ledger.write("subprocess", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
         shell.wait()
 
 

@@ -34,7 +34,7 @@ def test_a_job_that_ignores_signals_goes_with_its_subprocesses_and_its_place_is_
     assert sql.wait_for_end(after).state == "succeeded"
     assert ending(sql, job_id) == ("failed", "timeout", 1)
     pids = [ledger.entries("start", "resist")[0].pid, *map(int, ledger.keys("subprocess"))]
-    assert len(pids) == 3
+    assert len(pids) == 4
     # A zombie still has its id.
     wait_until(lambda: not any(map(psutil.pid_exists, pids)), "the job's processes to be reaped")
     assert worker.running

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ class Cgroup:
 
 
 class ProcessMeter:
-    """The size of a job process and of the subprocesses in its group."""
+    """The size of a job process and of its subprocesses."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -65,14 +65,25 @@ class ProcessMeter:
 
 
 def find_subprocesses(meters: Collection[ProcessMeter]) -> None:
-    groups: dict[int, list[int]] = {meter.pid: [] for meter in meters}
+    """The group has those whose parent has died, and the tree those that have started a session of their own."""
+    groups = {meter.pid: set(_descendants(meter.pid)) for meter in meters}
     with suppress(FileNotFoundError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
             with suppress(OSError):
                 if pid not in groups and (group := os.getpgid(pid)) in groups:
-                    groups[group].append(pid)
+                    groups[group].add(pid)
     for meter in meters:
-        meter.subprocesses = groups[meter.pid]
+        meter.subprocesses = list(groups[meter.pid])
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    unvisited = [pid]
+    while unvisited:
+        with suppress(OSError):
+            for thread in Path(f"/proc/{unvisited.pop()}/task").iterdir():
+                children = list(map(int, _read(thread / "children").split()))
+                unvisited += children
+                yield from children
 
 
 def proportional_size(pids: Iterable[int]) -> int:

@@ -19,7 +19,7 @@ from queueworker.runtime.ipc.board import JOB, START_BY, STARTED, STOPPING, Boar
 from queueworker.runtime.ipc.messages import Batch, Channel, Ended, Nudge, Progress, Ready, Returned, frame
 from queueworker.runtime.stacks import format_dump
 from queueworker.runtime.supervisor.forker import Forker
-from queueworker.runtime.supervisor.memory import ProcessMeter
+from queueworker.runtime.supervisor.memory import ProcessMeter, find_subprocesses
 from queueworker.runtime.supervisor.recorder import Recorder
 
 # A process has this long to see the deadline on its board, and for what it wrote there to reach us.
@@ -67,6 +67,7 @@ class Slot:
         self._start_by: int | None = None
         self._unsent = bytearray()
         self._verdict: Verdict | None = None
+        self._doomed: list[int] = []  # subprocesses, which may have left the process group
         self._last_resort: asyncio.TimerHandle | None = None
 
     @property
@@ -152,6 +153,9 @@ class Slot:
         """The verdict is asked for each job that turns out to have been running."""
         self.state, self._verdict = State.KILLED, verdict
         self.cut_batch_short()
+        if self.meter:
+            find_subprocesses([self.meter])  # while their parent lives to tell of them
+            self._doomed = self.meter.subprocesses
         if first_signal and self.meter:
             with suppress(ProcessLookupError):
                 os.kill(self.meter.pid, first_signal)
@@ -163,6 +167,9 @@ class Slot:
         """Account for every job of a process that has exited. The verdict applies unless we killed it."""
         self.state = State.KILLED
         self._read()
+        while self._doomed:  # only now, or the job could fail of their death before it is stopped
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(self._doomed.pop(), signal.SIGKILL)
         verdict, stack, now = self._verdict or verdict, self._read_stack(), monotonic_ns()
         runs = [(job, started, verdict(job)) for job, started in self.running()]
         for job, started, run in runs:
