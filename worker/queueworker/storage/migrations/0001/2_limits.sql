@@ -62,6 +62,34 @@ SET enable_seqscan = off SET jit = off AS $$
     SELECT DISTINCT statement_timestamp(), name, limit_key, queue FROM parked
 $$;
 
+-- For a claim that has locked these rows and found limited jobs among them. There are usually more behind.
+CREATE FUNCTION queueworker.park_at_head(p_queue text, p_locked tid[], p_limited text[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM queueworker.park(ARRAY(
+        SELECT id FROM queueworker.job WHERE ctid = ANY (p_locked) AND limit_key IS NULL
+        UNION
+        SELECT * FROM (
+            SELECT id FROM queueworker.job
+            WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM queueworker.job WHERE queue = p_queue AND NOT scheduled
+                ORDER BY -priority, run_at, id LIMIT 1000
+            )) AND name = ANY (p_limited) AND limit_key IS NULL AND claim_id IS NULL
+            FOR UPDATE SKIP LOCKED
+        ) AS those_behind
+    ));
+END $$;
+
+-- Count these jobs, which have just been claimed, against their rate limits.
+CREATE FUNCTION queueworker.count_starts(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO queueworker.limit_start (expires_at, name, limit_key)
+    SELECT clock_timestamp() + make_interval(secs => l.rate_window), j.name, j.limit_key
+    -- The test of limit_key stays outside, or the planner may read all of job_limited.
+    FROM (SELECT name, limit_key FROM queueworker.job WHERE id = ANY (p_ids) OFFSET 0) AS j
+    JOIN queueworker.job_limit l USING (name) WHERE l.rate_window IS NOT NULL AND j.limit_key IS NOT NULL;
+END $$;
+
 -- parked -> ready, for as many jobs of one key as its limits allow. Returns when to look again, or null if only the
 -- end of a job can make room.
 CREATE FUNCTION queueworker.admit_key(p_name text, p_key text) RETURNS timestamptz LANGUAGE plpgsql AS $$

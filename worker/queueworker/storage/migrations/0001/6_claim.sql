@@ -148,18 +148,7 @@ BEGIN
     END IF;
 
     IF 'park' = ANY (v_next.modes) THEN  -- retried or scheduled, or enqueued before the limit was declared
-        PERFORM queueworker.park(ARRAY(
-            SELECT id FROM queueworker.job WHERE ctid = ANY (v_next.tids) AND limit_key IS NULL
-            UNION
-            SELECT * FROM (
-                SELECT id FROM queueworker.job
-                WHERE ctid = ANY (ARRAY(
-                    SELECT ctid FROM queueworker.job WHERE queue = v_queue AND NOT scheduled
-                    ORDER BY -priority, run_at, id LIMIT 1000
-                )) AND name = ANY (v_limited) AND limit_key IS NULL AND claim_id IS NULL
-                FOR UPDATE SKIP LOCKED
-            ) AS those_behind
-        ));
+        PERFORM queueworker.park_at_head(v_queue, v_next.tids, v_limited);
         bookmarks := bookmarks - v_queue;
         ask_again_in := 0;
         RETURN;
@@ -188,11 +177,7 @@ BEGIN
     INTO bookmarks FROM queueworker.job WHERE id = v_next.ids[v_next.taken];
 
     IF cardinality(v_limited) > 0 THEN
-        INSERT INTO queueworker.limit_start (expires_at, name, limit_key)
-        SELECT clock_timestamp() + make_interval(secs => l.rate_window), j.name, j.limit_key
-        -- The test of limit_key stays outside, or the planner may read all of job_limited.
-        FROM (SELECT name, limit_key FROM queueworker.job WHERE id = ANY (v_next.ids) OFFSET 0) AS j
-        JOIN queueworker.job_limit l USING (name) WHERE l.rate_window IS NOT NULL AND j.limit_key IS NOT NULL;
+        PERFORM queueworker.count_starts(v_next.ids);
     END IF;
 END $$;
 
