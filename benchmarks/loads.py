@@ -66,11 +66,8 @@ def conditions(servers: Servers, _: Queue) -> Figures:
         other = Registration(
             id="other",
             name="other",
-            pool=None,
-            pod_uid=None,
             queues=["default"],
             concurrency=1,
-            memory_limit=None,
             lease=3600,
             policies={},
         )

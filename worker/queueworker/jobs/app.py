@@ -12,6 +12,7 @@ from queueworker.jobs.definition import Hook, JobDefinition, PreparedJob, common
 from queueworker.jobs.middleware import Middleware, check_middleware
 from queueworker.jobs.options import JobOptions, check, resolve
 from queueworker.jobs.producer import Producer
+from queueworker.jobs.signatures import check_hook
 from queueworker.rules.names import check_job_name
 from queueworker.rules.new_job import Enqueued
 
@@ -85,10 +86,7 @@ class App:
 
     def on_failure(self, hook: Hook) -> Hook:
         """Run `hook` in a worker after every final failure of any job, before that job's own hook."""
-        try:
-            inspect.signature(hook).bind(None)
-        except TypeError:
-            raise InvalidSetting("@app.on_failure: the hook takes one argument, the failed job") from None
+        check_hook(hook, "@app.on_failure")
         self.failure_hooks.append(hook)
         return hook
 

@@ -1,43 +1,21 @@
 """A function's arguments as JSON by name, rebuilt from its annotations."""
 
-import dataclasses
 import inspect
-import math
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from decimal import Decimal
-from enum import Enum
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import asdict
 
 from queueworker.errors import InvalidArguments, InvalidSetting
-from queueworker.rules.models import dump_model, is_model_class, load_model
+from queueworker.jobs.encoding import ENCODING_ERRORS, changes, encode, unencodable
+from queueworker.rules.models import dump_model, load_model
 from queueworker.rules.new_job import MAX_ARGS_BYTES
-from queueworker.text import storable
 
-MAX_RESULT_BYTES = 1024 * 1024
-
-_encode = msgspec.json.Encoder(enc_hook=dump_model).encode
 _decode_raw = msgspec.json.Decoder(dict[str, Raw]).decode
 _OPTIONS = ("connection", "queue", "priority", "delay", "run_at")
-_PLAIN = (type(None), bool, int, float, str, list, dict)
-_JSON_LIKE = (*_PLAIN, tuple, Mapping)
-
-
-def encode_result(value: object) -> tuple[str | None, str | None]:
-    """A job's return value as JSON, or else why it cannot be stored. The job has succeeded either way."""
-    try:
-        encoded = _encode(value)
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-        return None, storable(f"The return value cannot be stored as JSON: {error}")
-    if len(encoded) > MAX_RESULT_BYTES:
-        return None, f"The return value takes {len(encoded):,} bytes, and the limit is 1 MiB."
-    if (b"\\u0000" in encoded or b"null" in encoded) and (change := next(_changes(value, None, "result"), None)):
-        return None, storable(f"The return value cannot be stored: {change}")
-    return encoded.decode(), None
 
 
 class Misfit(Exception):
@@ -72,9 +50,9 @@ class Arguments:
     def encode(self, values: dict[str, object]) -> bytes:
         """JSON that is known to give the function these values back."""
         try:
-            encoded = _encode(values)
-        except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
-            raise self._refusal(next(_unencodable(values))) from None
+            encoded = encode(values)
+        except ENCODING_ERRORS:
+            raise self._refusal(next(unencodable(values))) from None
         if len(encoded) > MAX_ARGS_BYTES:
             raise self._refusal(
                 f"the arguments take {len(encoded):,} bytes and the limit is 16 MiB; "
@@ -85,9 +63,9 @@ class Arguments:
         except Misfit as misfit:
             self._check_call((), values)
             # NaN is encoded as null, and "got null" would not help.
-            raise self._refusal(next(_changes(values, None, ""), str(misfit))) from None
+            raise self._refusal(next(changes(values, None, ""), str(misfit))) from None
         if (b"\\u0000" in encoded or not _survived(values, rebuilt)) and (
-            change := next(_changes(values, rebuilt, ""), None)
+            change := next(changes(values, rebuilt, ""), None)
         ):
             raise self._refusal(change)
         return encoded
@@ -108,7 +86,7 @@ class Arguments:
         # Defaults are left out since they need not be JSON.
         parameters = self._signature.parameters
         values = {k: v for k, v in given.items() if k not in parameters or v != parameters[k].default}
-        return _encode(msgspec.to_builtins(values, str_keys=True, order="sorted", enc_hook=dump_model))
+        return encode(msgspec.to_builtins(values, str_keys=True, order="sorted", enc_hook=dump_model))
 
     def _check_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         try:
@@ -122,15 +100,6 @@ class Arguments:
 
     def _refusal(self, problem: str) -> InvalidArguments:
         return InvalidArguments(f"cannot enqueue {self._job_name}: {problem}")
-
-
-def check_signature(function: Callable[..., Any]) -> None:
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
-            raise InvalidSetting(
-                f"arguments are stored by name, so `{parameter.name}` cannot be {parameter.kind.description}; "
-                "use named parameters or a list"
-            )
 
 
 def _argument_hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -152,65 +121,3 @@ def _survived(values: dict[str, object], rebuilt: dict[str, object]) -> bool:
         return values.items() <= rebuilt.items()
     except (TypeError, ValueError):  # an array whose == gives no bool
         return False
-
-
-def _unencodable(values: dict[str, object]) -> Iterator[str]:
-    for name, value in values.items():
-        try:
-            _encode({name: value})
-        except UnicodeEncodeError:
-            yield f"`{name!a:.200}` holds a lone surrogate, which is not valid text".replace("'", "")
-        except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-            yield f"`{name}` cannot be stored as JSON ({error}); pass an id or plain data"
-    yield "the arguments are nested too deeply"
-
-
-def _changes(value: object, rebuilt: object, path: str) -> Iterator[str]:
-    """What PostgreSQL would refuse, or the job would not get back as it was given. `rebuilt` is None if unknown."""
-    if isinstance(value, float) and not math.isfinite(value):
-        yield f"`{path}` is {value}, which JSON cannot hold"
-    elif isinstance(value, str) and "\0" in value:
-        yield f"`{path}` holds a NUL character, which PostgreSQL cannot store; pass bytes instead"
-    elif rebuilt is not None and type(rebuilt) in _PLAIN and not isinstance(value, _JSON_LIKE):
-        if not (isinstance(value, Enum) and value == rebuilt):
-            kind = type(value).__name__
-            yield f"`{path}` is a {kind} and would arrive as a {type(rebuilt).__name__}; annotate it as {kind}"
-    elif isinstance(value, str) and isinstance(rebuilt, bytes | bytearray):
-        yield f"`{path}` is a str and is annotated as bytes; encode it"
-    elif isinstance(value, int | float | str | Decimal) and type(value) is type(rebuilt) and value != rebuilt:
-        yield f"`{path}` is {value!r:.80} and would arrive as {rebuilt!r:.80}, because its class changes it when built"
-    elif _is_record(value) and _is_record(rebuilt) and type(value) is not type(rebuilt):
-        yield f"`{path}` is a {type(value).__name__} and would arrive as the annotated {type(rebuilt).__name__}"
-    elif isinstance(value, list | tuple | set | frozenset):
-        items = list(rebuilt) if isinstance(rebuilt, list | tuple) else [None] * len(value)
-        for index, (item, rebuilt_item) in enumerate(zip(value, items, strict=False)):
-            yield from _changes(item, rebuilt_item, f"{path}[{index}]")
-    elif (members := _members(value)) is not None:
-        rebuilt_members = _members(rebuilt) or {}
-        for key, member in members.items():
-            if (
-                not isinstance(key, str)
-                and key not in rebuilt_members
-                and isinstance(next(iter(rebuilt_members), 0), str)
-            ):
-                yield f"`{path}` has the key {key!r}, which would arrive as a str; annotate the type of its keys"
-            yield from _changes(key, None, path)
-            yield from _changes(member, rebuilt_members.get(key), f"{path}.{key}".lstrip("."))
-            if is_model_class(type(rebuilt)) and member != rebuilt_members.get(key):
-                yield f"`{path}.{key}` would not arrive as given: its model masks, excludes or changes it in JSON"
-
-
-def _is_record(value: object) -> bool:
-    return isinstance(value, Struct) or dataclasses.is_dataclass(value) or is_model_class(type(value))
-
-
-def _members(value: Any) -> Mapping[Any, object] | None:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, Struct):
-        return asdict(value)
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if is_model_class(type(value)):
-        return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
-    return None

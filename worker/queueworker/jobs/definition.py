@@ -14,11 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from queueworker.errors import InvalidArguments, InvalidSetting
-from queueworker.jobs.arguments import Arguments, check_signature
+from queueworker.jobs.arguments import Arguments
 from queueworker.jobs.context import FailedJob
 from queueworker.jobs.keys import key_function
 from queueworker.jobs.middleware import check_fit
 from queueworker.jobs.options import Options, check_priority
+from queueworker.jobs.signatures import check_hook, check_job_function
 from queueworker.rules.names import check_queue
 from queueworker.rules.new_job import Enqueued, NewJob, Placement
 from queueworker.units import Duration, parse_duration
@@ -95,9 +96,7 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
     """What `@app.job` returns. Calling it runs the function here and now."""
 
     def __init__(self, function: Callable[P, R], name: str, settings: Options, producer: Producer) -> None:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise InvalidSetting("calling a generator function runs none of its code; remove `yield`")
-        check_signature(function)
+        check_job_function(function)
         check_fit(function, settings.middleware)
         settings = _fit_to(function, settings)
         super().__init__(self, Placement(name, settings.queue, settings.priority), None)
@@ -119,10 +118,7 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
         """Run `hook` in a worker after every final failure of this job, whatever caused it."""
         if self.hook:
             raise InvalidSetting(f"job {self.name} already has an on_failure hook; call the second from the first")
-        try:
-            inspect.signature(hook).bind(None)
-        except TypeError:
-            raise InvalidSetting(f"job {self.name}: an on_failure hook takes one argument, the failed job") from None
+        check_hook(hook, f"job {self.name}")
         self.hook = hook
         return hook
 

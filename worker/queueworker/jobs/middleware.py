@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from queueworker.errors import InvalidSetting
 from queueworker.jobs.context import Job, running
+from queueworker.jobs.signatures import takes
 
 
 class CallNext(Protocol):
@@ -18,10 +19,8 @@ Middleware = Callable[[Job, CallNext], Any]
 
 
 def check_middleware(middleware: Middleware) -> Middleware:
-    try:
-        inspect.signature(middleware).bind(None, None)
-    except TypeError:
-        raise InvalidSetting(f"{middleware!r:.80} is not a function of (job, call_next)") from None
+    if not takes(middleware, 2):
+        raise InvalidSetting(f"{middleware!r:.80} is not a function of (job, call_next)")
     return middleware
 
 

@@ -7,28 +7,23 @@ job for its time or memory.
 import contextvars
 import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from time import monotonic_ns
-from typing import Concatenate, ParamSpec, TypeVar
 
-from queueworker.jobs.arguments import encode_result
 from queueworker.jobs.context import Job, running
+from queueworker.jobs.encoding import encode_result
 from queueworker.rules.job import ClaimedJob, Outcome
 from queueworker.rules.transitions import decide
 from queueworker.runtime.children.failures import explain
 from queueworker.runtime.children.runners import Program
 from queueworker.storage import claims, declarations, upkeep, workers
 from queueworker.storage.claims import ClaimRequest, Results
-from queueworker.storage.database import Database
 from queueworker.storage.pool import Pool
 from queueworker.storage.running import Report, check_in
 from queueworker.storage.workers import Registration
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # Nothing renews the lease, and a job may sit in a debugger.
 _LEASE = _KEEP_SUCCEEDED = 86_400.0
@@ -53,11 +48,8 @@ class InlineWorker:
         self._worker = Registration(
             id=secrets.token_hex(8),
             name=f"inline-{os.getpid()}",
-            pool=None,
-            pod_uid=None,
             queues=(),
             concurrency=1,
-            memory_limit=None,
             lease=_LEASE,
             policies={name: runner.kind.policy for name, runner in program.runners.items()},
         )
@@ -65,22 +57,22 @@ class InlineWorker:
     @contextmanager
     def started(self) -> Iterator[None]:
         """The life of one job process, with its hooks."""
-        self._call(workers.register, self._worker)
+        self._pool.call(workers.register, self._worker)
         try:
-            self._call(declarations.declare_limits, self._worker)
+            self._pool.call(declarations.declare_limits, self._worker)
             self._program.start()
             try:
                 yield
             finally:
                 self._program.stop()
         finally:
-            self._call(workers.deregister, self._worker.id)
+            self._pool.call(workers.deregister, self._worker.id)
 
     def promote(self, queues: Sequence[str]) -> float | None:
         """Make ready whatever is due. Returns the seconds until the next scheduled job is."""
-        while self._call(upkeep.sweep_batches):
+        while self._pool.call(upkeep.sweep_batches):
             pass
-        return self._call(upkeep.promote, queues)[1]
+        return self._pool.call(upkeep.promote, queues)[1]
 
     def run_next(self, queues: Sequence[str]) -> InlineRun | None:
         """Run a ready job from the first of the queues that has one."""
@@ -100,7 +92,7 @@ class InlineWorker:
                 limit=1,
                 empty=True,
             )
-            reply = self._call(claims.claim, request)
+            reply = self._pool.call(claims.claim, request)
             if reply.jobs:
                 return reply.jobs[0]
             if reply.ask_again_in is None or reply.ask_again_in > 0:
@@ -121,12 +113,8 @@ class InlineWorker:
             if value is not None:
                 results.returns[claimed.id] = encode_result(value)
             run = InlineRun(claimed.id, claimed.name, Outcome.SUCCEEDED)
-        self._call(claims.record, results, self._worker.name, _KEEP_SUCCEEDED)
+        self._pool.call(claims.record, results, self._worker.name, _KEEP_SUCCEEDED)
         return run
-
-    def _call(self, function: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        with self._pool.database() as database:
-            return function(database, *args, **kwargs)
 
 
 class _Host:
@@ -143,5 +131,4 @@ class _Host:
         report = Report(job_id, self._claim, fraction, note)
         if report != self._last_report:
             self._last_report = report
-            with self._pool.database() as database:
-                check_in(database, [report])
+            self._pool.call(check_in, [report])

@@ -12,14 +12,14 @@ from queueworker.storage.database import Database
 class Registration:
     id: str
     name: str
-    pool: str | None
-    pod_uid: str | None
     queues: Sequence[str]
     concurrency: int
-    memory_limit: int | None
     lease: float
     policies: Mapping[str, Policy]
     app: str = ""
+    pool: str | None = None
+    pod_uid: str | None = None
+    memory_limit: int | None = None
 
 
 def register(database: Database, worker: Registration) -> None:

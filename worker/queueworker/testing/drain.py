@@ -63,9 +63,8 @@ class Drain:
         time_left = self._time_to_pass()
         while queues := self._queues(pool):
             next_scheduled = worker.promote(queues)
-            with pool.database() as database:
-                # Before the claim, so that a limit which opens in between is seen by one of the two.
-                next_opening = throwaway.next_rate_limit_opening(database)
+            # Before the claim, so that a limit which opens in between is seen by one of the two.
+            next_opening = pool.call(throwaway.next_rate_limit_opening)
             if run := worker.run_next(queues):
                 yield run
                 continue
@@ -75,8 +74,7 @@ class Drain:
                 return
             if step > 0:
                 time_left -= step
-                with pool.database() as database:
-                    throwaway.pass_time(database, step)
+                pool.call(throwaway.pass_time, step)
 
     def _time_to_pass(self) -> float:
         if isinstance(self.fast_forward, bool):
@@ -84,8 +82,7 @@ class Drain:
         return parse_duration(self.fast_forward)
 
     def _queues(self, pool: Pool) -> list[str]:
-        with pool.database() as database:
-            return [queue for queue in throwaway.queues_in_use(database) if queue in (self.queues or [queue])]
+        return [queue for queue in pool.call(throwaway.queues_in_use) if queue in (self.queues or [queue])]
 
     def _error_for_test(self, run: InlineRun) -> BaseException | None:
         error = run.exception

@@ -45,6 +45,5 @@ def job_queue(queueworker_server: str) -> Iterator[JobQueue]:
     from queueworker.testing.redirect import redirect_to
 
     with throwaway_database(queueworker_server) as dsn, redirect_to(dsn) as pool:
-        with pool.database() as database:
-            migrate(database)
+        pool.call(migrate)
         yield JobQueue(dsn, pool)

@@ -5,8 +5,8 @@ from time import monotonic_ns
 
 from msgspec.structs import replace
 
-from queueworker.jobs.arguments import encode_result
 from queueworker.jobs.context import Job
+from queueworker.jobs.encoding import encode_result
 from queueworker.rules.job import Outcome
 from queueworker.runtime.children.failures import explain
 from queueworker.runtime.ipc.board import STOPPING, Board
