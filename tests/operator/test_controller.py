@@ -12,18 +12,20 @@ from queueworker.storage.failures import OomFailure
 from queueworker_operator.databases.shared import Databases, SharedDatabase
 from queueworker_operator.kube.api import Kube, KubeError
 from queueworker_operator.loop.controller import Controller
+from queueworker_operator.loop.settler import Settler
 from queueworker_operator.pool import Manifest, Pool
 from queueworker_operator.readings import Figures
 from queueworker_operator.rules.conditions import ready_condition
 from queueworker_operator.rules.deployment import build_deployment
 from queueworker_operator.rules.memory import Oom
-from tests.operator.samples import pod, pool
+from tests.operator.samples import ended, pod, pool
 from tests.support.waiting import DEADLINE
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 QUIET = Figures()
 AFTER_AN_OOM = Figures(last_oom=OomFailure(NOW, 7, "report", "mail-7c9d5b6f4-x2x8q"))
 FORBIDDEN = KubeError("it is forbidden", 403)
+OWNED = {"labels": {"pod-template-hash": "abc"}, "ownerReferences": [{"name": "mail-abc"}]}
 AUTOSCALING = {"minReplicas": 0, "maxReplicas": 9, "targetWait": "30s", "scaleDownDelay": "1m"}
 
 
@@ -59,14 +61,24 @@ def status_after_a_pass(kube: Mock, subject: Pool, reading: Figures = QUIET, set
 
 
 def test_a_pool_shrinks_although_its_pods_may_not_be_annotated(kube: Mock) -> None:
-    owned = {"labels": {"pod-template-hash": "abc"}, "ownerReferences": [{"name": "mail-abc"}]}
-    kube.list_pods.return_value = [pod(metadata=owned)]
+    kube.list_pods.return_value = [pod(metadata=OWNED)]
     kube.set_deletion_cost.side_effect = FORBIDDEN
 
     status = status_after_a_pass(kube, pool(replicas=1))
 
     kube.set_deletion_cost.assert_called_once()
     assert status["desiredReplicas"] == kube.apply_deployment.call_args.args[1]["spec"]["replicas"] == 1
+
+
+def test_pods_that_may_not_be_deleted_do_not_hold_up_the_status(kube: Mock, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(Settler, "has_settled", lambda *_: True)
+    kube.list_pods.return_value = [pod(metadata=OWNED, state=ended(job=7), restartCount=1)] * 2
+    kube.delete_pod.side_effect = FORBIDDEN
+
+    status = status_after_a_pass(kube, pool())
+
+    assert kube.delete_pod.call_count == 2
+    assert ready_condition(status)["reason"] == "OutOfMemory"
 
 
 def test_a_secret_that_the_operator_may_not_read_is_named_in_the_status(kube: Mock) -> None:

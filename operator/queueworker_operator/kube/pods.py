@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 
-from queueworker_operator.kube.api import DELETION_COST, Kube
+from queueworker_operator.kube.api import DELETION_COST, Kube, KubeError
 from queueworker_operator.pool import Manifest, Pool
 from queueworker_operator.rules.deaths import OomDeath, is_held_back_by_ooms, oom_deaths
 
@@ -24,8 +24,13 @@ async def replace_held_back_pods(
     """A new pod starts without back-off. The old one holds the only record of its OOM, so that is settled first."""
     for pod in pods:
         is_due = _is_of(pool, pod) and is_held_back_by_ooms(pod) and all(map(is_settled, oom_deaths(pod)))
-        if is_due and await kube.delete_pod(pod):
-            log.info("Pool %s: replaced pod %s, which was in back-off after OOMs", pool.key, pod["metadata"]["name"])
+        name = pod["metadata"]["name"]
+        try:
+            if is_due and await kube.delete_pod(pod):
+                log.info("Pool %s: replaced pod %s, which was in back-off after OOMs", pool.key, name)
+        except KubeError as error:
+            # The kubelet restarts it in the end, and meanwhile the pool's status has to say why it waits.
+            log.warning("Pool %s: could not replace pod %s, which is in back-off after OOMs: %s", pool.key, name, error)
 
 
 def _is_of(pool: Pool, pod: Manifest) -> bool:
