@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from queueworker.rules import flight_record
+from queueworker.units import MIB
 from queueworker_operator.pool import Manifest, Pool
 
 ROOT = Path(__file__).parents[2]
@@ -27,10 +28,12 @@ def pod(*, metadata: Manifest | None = None, **worker: Any) -> Manifest:
     }
 
 
-def ended(worker_id: str = "a" * 16, *, job: int = 0, **changes: Any) -> Manifest:
-    """The state of a container that ran out of memory, while idle or with this job."""
-    record = flight_record.blank(worker_id, limit=2**28, seats=1).replace(
-        flight_record.JOB % 0, flight_record.JOB % job
+def ended(worker_id: str = "a" * 16, *, job: int = 0, used: int = 0, limit: int = 256, **changes: Any) -> Manifest:
+    """The state of a container that ran out of memory, while idle or with this job. Sizes are MiB."""
+    record = (
+        flight_record.blank(worker_id, limit=limit * MIB, seats=1)
+        .replace(flight_record.JOB % 0, flight_record.JOB % job)
+        .replace(flight_record.USAGE % (0, 0), flight_record.USAGE % (used, 0))
     )
     oom = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2030-01-01T12:00:00Z", "message": record.decode()}
     return {"terminated": oom | changes}

@@ -28,8 +28,11 @@ def test_two_deaths_of_one_pod_are_told_apart() -> None:
     [
         pytest.param(ended(exitCode=0), id="a clean exit after a job process was killed earlier"),
         pytest.param(ended(exitCode=143), id="SIGTERM after a job process was killed earlier"),
-        pytest.param(ended(reason="Error"), id="killed by a probe"),
-        pytest.param(ended(reason="ContainerStatusUnknown"), id="the node lost the container"),
+        pytest.param(ended(reason="Error", job=7, used=243), id="killed by a probe, just short of the limit"),
+        pytest.param(ended(reason="Error", used=256), id="killed while idle, with the figure of an earlier job"),
+        pytest.param(ended(reason="Error", job=7, used=256, limit=0), id="killed with no limit to compare with"),
+        pytest.param(ended(reason="Error", job=7, used=256, exitCode=1), id="a crash at the limit"),
+        pytest.param(ended(reason="ContainerStatusUnknown", job=7, used=256), id="the node lost the container"),
         pytest.param(ended(message="Traceback (most recent call last):"), id="no flight record"),
     ],
 )
@@ -40,6 +43,23 @@ def test_other_endings_blame_no_job(termination: Manifest) -> None:
 def test_an_oom_while_draining_counts_but_the_kill_at_the_end_of_the_grace_period_does_not() -> None:
     assert oom_deaths(pod(state=ended(), metadata={"deletionTimestamp": "2030-01-01T12:05:00Z"}))
     assert not oom_deaths(pod(state=ended(), metadata={"deletionTimestamp": "2030-01-01T12:00:00Z"}))
+
+
+def test_a_kill_at_the_memory_limit_is_an_oom_although_the_runtime_calls_it_an_error() -> None:
+    seen = pod(state=ended(reason="Error", job=7, used=244), restartCount=1)
+
+    [death] = oom_deaths(seen)
+
+    assert [job.id for job in death.record.running] == [7]
+    assert is_held_back_by_ooms(seen)
+
+
+def test_an_error_at_the_memory_limit_blames_no_job_if_the_pod_was_being_deleted_or_evicted() -> None:
+    killed = ended(reason="Error", job=7, used=256)
+    deleted, evicted = pod(state=killed, metadata={"deletionTimestamp": "2030-01-01T12:05:00Z"}), pod(state=killed)
+    evicted["status"]["conditions"] = [{"type": "DisruptionTarget", "status": "True"}]
+
+    assert oom_deaths(deleted) == oom_deaths(evicted) == []
 
 
 def test_a_sidecars_oom_is_not_the_workers() -> None:

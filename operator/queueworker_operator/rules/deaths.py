@@ -9,6 +9,10 @@ from queueworker.storage.recovery import OomSettlement
 from queueworker_operator.pool import WORKER_CONTAINER, Manifest
 
 KILLED = 128 + signal.SIGKILL
+# The share of its limit at which a worker's memory guard fails a job as out of memory. So blaming a job from here on
+# is no harsher than the guard, and a wrong guess, which fails a job for good, needs a worker on the brink anyway.
+# A job that grows past the limit from further below between two samples is missed, and left to the lease.
+AT_THE_LIMIT = 0.95
 JOBS_NAMED = 5
 
 
@@ -39,8 +43,7 @@ def is_death_by_jobs(pod: Manifest) -> bool:
     """Whether the worker last ended by running out of memory with jobs in hand, as a fresh one would not."""
     ended = last_ending(pod)
     record = flight_record.parse(ended.get("message", ""))
-    has_jobs = record is not None and (bool(record.running) or not record.memory.complete)
-    return has_jobs and _ran_out_of_memory(ended, pod["metadata"])
+    return record is not None and _has_jobs(record) and _ran_out_of_memory(pod, ended, record)
 
 
 def is_held_back_by_ooms(pod: Manifest) -> bool:
@@ -61,20 +64,40 @@ def oom_deaths(pod: Manifest) -> list[OomDeath]:
     return [
         OomDeath(metadata["name"], metadata["uid"], record)
         for ended in terminations
-        if ended and _ran_out_of_memory(ended, metadata) and (record := flight_record.parse(ended.get("message", "")))
+        if ended
+        and (record := flight_record.parse(ended.get("message", "")))
+        and _ran_out_of_memory(pod, ended, record)
     ]
 
 
-def _ran_out_of_memory(ended: Manifest, metadata: Manifest) -> bool:
+def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> bool:
     """Once the kernel has killed one job process, the reason stays OOMKilled however the container ends later.
 
     So the worker itself must have been killed, and not for outstaying its pod's grace period.
     """
-    if ended.get("reason") != "OOMKilled" or ended["exitCode"] != KILLED:
+    if ended.get("exitCode") != KILLED:
         return False
+    if ended.get("reason") == "Error":
+        # The runtime sometimes misses an OOM. A failed probe and an eviction look the same, so the record decides.
+        return _was_at_the_limit(record) and not _is_told_to_stop(pod)
     # deletionTimestamp is the end of the grace period. Both are RFC 3339 in UTC, and so compare as text.
-    deadline, finished = metadata.get("deletionTimestamp"), ended.get("finishedAt")
-    return not (deadline and finished and finished >= deadline)
+    deadline, finished = pod["metadata"].get("deletionTimestamp"), ended.get("finishedAt")
+    return ended.get("reason") == "OOMKilled" and not (deadline and finished and finished >= deadline)
+
+
+def _was_at_the_limit(record: FlightRecord) -> bool:
+    """Memory is sampled only while jobs run, so an idle worker's record may still show the peak of its last job."""
+    return _has_jobs(record) and 0 < record.memory.limit * AT_THE_LIMIT <= record.memory.used
+
+
+def _has_jobs(record: FlightRecord) -> bool:
+    return bool(record.running) or not record.memory.complete
+
+
+def _is_told_to_stop(pod: Manifest) -> bool:
+    """The kubelet evicts a pod without deleting it, under node pressure or when the node shuts down."""
+    conditions = {(each["type"], each["status"]) for each in pod.get("status", {}).get("conditions", [])}
+    return "deletionTimestamp" in pod["metadata"] or ("DisruptionTarget", "True") in conditions
 
 
 def describe(death: OomDeath, settlement: OomSettlement) -> str:
