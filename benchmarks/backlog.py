@@ -13,7 +13,7 @@ from queueworker.storage.database import Database
 from queueworker.storage.migrate import migrate
 from queueworker_operator.databases.reader import Reader, Subscription
 from queueworker_operator.pool import PoolKey
-from queueworker_operator.rules.autoscaling import Scaling
+from queueworker_operator.rules.need import Scaling
 from tests.support.postgres import new_server
 
 FILL = """

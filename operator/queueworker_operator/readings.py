@@ -13,7 +13,6 @@ from queueworker_operator.pool import Problem
 @dataclass(frozen=True)
 class Figures:
     queues: Mapping[str, QueueStats] = field(default_factory=dict)
-    busy_pods: Mapping[str, int] = field(default_factory=dict)  # jobs by pod UID
     needed_pods: int = 0
     peak_memory: int | None = None
     last_oom: OomFailure | None = None

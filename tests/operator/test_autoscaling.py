@@ -9,8 +9,8 @@ from queueworker.storage.demand import Holding
 from queueworker.storage.stats import QueueStats
 from queueworker_operator.pool import SCHEMA_NOT_READY, Problem
 from queueworker_operator.readings import Figures, Reading
-from queueworker_operator.rules.autoscaling import History, Scaling, decide
-from queueworker_operator.rules.need import Backlog, Consumer, needed_pods
+from queueworker_operator.rules.autoscaling import History, decide
+from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods
 
 SCALING = Scaling(min_replicas=0, max_replicas=20, slots=4, target_wait=30, scale_down_delay=60)
 A, B = Consumer("a", ("q",), SCALING), Consumer("b", ("q",), SCALING)

@@ -45,7 +45,7 @@ def status_after_a_pass(kube: Mock, subject: Pool, reading: Figures = QUIET, set
     databases, database = (create_autospec(kind, instance=True) for kind in (Databases, SharedDatabase))
     databases.subscribe.side_effect = lambda _, subscription: subscription.deliver(reading)
     databases.of.return_value = database
-    database.busy_pods.return_value = {"pod-uid": 1}
+    database.run.return_value = {"pod-uid": 1}
     controller = Controller(subject.key, kube, databases)
     controller.settler.last_oom = settled
     passes = iter([subject])

@@ -21,7 +21,7 @@ def test_a_pool_shrinks_although_its_database_never_says_which_pods_are_busy(mon
     async def hang(_: object) -> None:
         await asyncio.Event().wait()
 
-    database.busy_pods.side_effect = hang
+    database.run.side_effect = hang
     deploying = deployer.Deployer(kube, databases).deploy(pool(replicas=1), None, None)
 
     deployment, refusal = asyncio.run(asyncio.wait_for(deploying, DEADLINE))

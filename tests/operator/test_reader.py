@@ -10,11 +10,11 @@ from queueworker.storage import demand
 from queueworker.storage.database import Database
 from queueworker.storage.demand import Holding, holdings
 from queueworker.storage.workers import Registration, deregister, register, renew
-from queueworker_operator.databases.reader import Reader, Subscription
-from queueworker_operator.databases.shared import Databases
+from queueworker_operator.databases.reader import Reader, Subscription, busy_pods
+from queueworker_operator.databases.shared import Databases, SharedDatabase
 from queueworker_operator.pool import PoolKey, Problem
 from queueworker_operator.readings import Figures, Reading
-from queueworker_operator.rules.autoscaling import Scaling
+from queueworker_operator.rules.need import Scaling
 from queueworker_operator.rules.target import Target
 from tests.storage.test_stats import MeteredDatabase, add, add_finished, claim_oldest
 from tests.support.proxy import Proxy
@@ -107,7 +107,7 @@ def test_a_running_job_keeps_its_pod_even_on_a_paused_queue(sql: Sql, database: 
 
     found = read(database)
 
-    assert (found.needed_pods, found.busy_pods, found.coverage.workers) == (1, {"uid": 1}, {"mail": 1})
+    assert (found.needed_pods, busy_pods(database, MAIL.pool), found.coverage.workers) == (1, {"uid": 1}, {"mail": 1})
 
 
 def test_a_job_that_is_claimed_during_a_reading_counts_once(
@@ -115,15 +115,17 @@ def test_a_job_that_is_claimed_during_a_reading_counts_once(
 ) -> None:
     def claim_first(database: Database) -> list[Holding]:
         claim_oldest(sql, 1, "mail")
-        return holdings(database)
+        seen.extend(holdings(database))
+        return seen
 
+    seen: list[Holding] = []
     start_worker(database)
     add(sql, 1, "mail")
     monkeypatch.setattr(demand, "holdings", claim_first)
 
     found = read(database)
 
-    assert (found.queues["mail"].waiting, found.busy_pods) == (1, {})
+    assert (found.queues["mail"].waiting, seen) == (1, [])
 
 
 def test_run_times_and_memory_are_known_hours_after_the_last_pod(sql: Sql, database: Database) -> None:
@@ -205,5 +207,13 @@ def test_a_subscriber_hears_of_due_work_between_polls_and_of_an_outage_and_its_e
             pass
         assert reading.needed_pods == 1
         shared.unsubscribe(MAIL.pool)
+
+    asyncio.run(asyncio.wait_for(scenario(), DEADLINE))
+
+
+def test_an_answer_that_makes_no_sense_is_a_problem_like_any_other(dsn: str) -> None:
+    async def scenario() -> None:
+        with closing(SharedDatabase(Database(dsn), "db")) as shared, pytest.raises(Problem, match="made no sense"):
+            await shared.run(lambda database: database.query("SELECT NULL")[0][0] + 1)
 
     asyncio.run(asyncio.wait_for(scenario(), DEADLINE))

@@ -12,13 +12,10 @@ from tests.operator.samples import ended, pod, pool
 from tests.support.waiting import DEADLINE
 
 
-@pytest.mark.parametrize("error", [Problem("DatabaseUnavailable", "permission denied"), TypeError("unexpected")])
-def test_a_refused_oom_stays_unsettled_and_is_tried_less_and_less_often(
-    error: Exception, monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_refused_oom_stays_unsettled_and_is_tried_less_and_less_often(monkeypatch: pytest.MonkeyPatch) -> None:
     kube, databases, database = (create_autospec(kind, instance=True) for kind in (Kube, Databases, SharedDatabase))
     databases.of.return_value = database
-    database.run.side_effect = [*[error] * 100, None]
+    database.run.side_effect = [*[Problem("DatabaseUnavailable", "permission denied")] * 100, None]
     [death] = oom_deaths(pod(state=ended(job=7)))
     settled, pauses = asyncio.Event(), list[float]()
     settler = Settler(pool().key, kube, databases, settled.set)

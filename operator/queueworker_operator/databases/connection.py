@@ -13,7 +13,7 @@ from typing import Any
 from queueworker.errors import DatabaseUnavailable
 from queueworker.storage.database import Database
 from queueworker_operator.pool import MANAGER
-from queueworker_operator.rules.target import Target
+from queueworker_operator.rules.target import PASSWORD_METHODS, Target
 
 DEADLINE = 5
 
@@ -24,7 +24,7 @@ _IN_PLACE_OF_DEFAULTS = {
     "sslcrl": _NO_FILE,
     "sslcertmode": "disable",
     "gssencmode": "disable",
-    "require_auth": "none,password,md5,scram-sha-256",
+    "require_auth": ",".join(sorted(PASSWORD_METHODS)),
 }
 # Clouds serve a node's credentials at link-local addresses, and at these.
 _METADATA_NETWORKS = [ip_network(each) for each in ("fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32")]

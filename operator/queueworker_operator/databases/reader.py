@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from queueworker.storage import demand
 from queueworker.storage.coverage import Coverage, coverage
 from queueworker.storage.database import Database
-from queueworker.storage.demand import Demand, Holding
+from queueworker.storage.demand import Demand
 from queueworker.storage.failures import last_oom_failures
 from queueworker.storage.migrate import check_schema
 from queueworker.storage.server import server_stats
@@ -56,10 +56,10 @@ class Reader:
 
     def read_due(self, database: Database) -> dict[Subscription, Figures]:
         """Of the pools last given to `read_all`, only the autoscaled ones that have due work."""
-        automatic = {each: pool for each, pool in self._pools.items() if each.scaling.is_automatic}
+        autoscaled = {each: pool for each, pool in self._pools.items() if each.scaling.is_autoscaled}
         probed = {
             each: pool
-            for each, pool in automatic.items()
+            for each, pool in autoscaled.items()
             if sum(self._waiting.get(queue, 0) for queue in pool.queues) < PROBED_UP_TO
         }
         due = demand.queues_with_due_work(database, _queues(probed.values())) if probed else set()
@@ -83,8 +83,7 @@ class Reader:
             peaks = [peak for queue in pool.queues if (peak := demands[queue].peak_memory)]
             return Figures(
                 queues={queue: stats[queue] for queue in pool.queues},
-                busy_pods=busy_pods(pool.name, holdings),
-                needed_pods=needed_pods(pool, backlogs, holdings, everyone) if pool.scaling.is_automatic else 0,
+                needed_pods=needed_pods(pool, backlogs, holdings, everyone) if pool.scaling.is_autoscaled else 0,
                 peak_memory=max(*peaks, memory.get(pool.name, 0)) if peaks else None,
                 last_oom=max(filter(None, map(ooms.get, pool.queues)), key=lambda oom: oom.at, default=None),
                 database=self._name,
@@ -95,10 +94,11 @@ class Reader:
         return {each: figures(pool) for each, pool in pools.items()}
 
 
-def busy_pods(pool: str, holdings: Iterable[Holding]) -> dict[str, int]:
+def busy_pods(database: Database, pool: PoolKey) -> dict[str, int]:
+    """How many jobs each pod holds at this moment, by its UID."""
     jobs = Counter[str]()
-    for each in holdings:
-        if each.pool == pool and each.pod_uid:
+    for each in demand.holdings(database):
+        if each.pool == str(pool) and each.pod_uid:
             jobs[each.pod_uid] += each.jobs
     return dict(jobs)
 

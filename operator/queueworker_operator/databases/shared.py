@@ -16,9 +16,8 @@ import psycopg
 
 from queueworker.errors import QueueWorkerError, SchemaError
 from queueworker.storage.database import Database
-from queueworker.storage.demand import holdings
 from queueworker_operator.databases.connection import TenantDatabase
-from queueworker_operator.databases.reader import Reader, Subscription, busy_pods
+from queueworker_operator.databases.reader import Reader, Subscription
 from queueworker_operator.pool import SCHEMA_NOT_READY, PoolKey, Problem
 from queueworker_operator.readings import Reading
 from queueworker_operator.rules.target import Target
@@ -50,10 +49,12 @@ class SharedDatabase:
             raise Problem(SCHEMA_NOT_READY, str(error)) from error
         except (QueueWorkerError, psycopg.Error) as error:
             raise Problem("DatabaseUnavailable", str(error)) from error
-
-    async def busy_pods(self, pool: PoolKey) -> dict[str, int]:
-        """How many jobs each pod holds at this moment, by its UID."""
-        return busy_pods(str(pool), await self.run(holdings))
+        except Exception as error:
+            # The tables are the tenant's, and may hold anything until somebody mends them.
+            log.exception("Could not make sense of the database at %s", self._database.address)
+            raise Problem(
+                "DatabaseUnavailable", "The database's answer made no sense; see the operator's log"
+            ) from error
 
     def poll_now(self) -> None:
         self._poll_now.set()
@@ -75,7 +76,7 @@ class SharedDatabase:
                 next_poll = began + POLL_INTERVAL
                 read = partial(self._reader.read_all, subscriptions=subscriptions)
             try:
-                self._deliver(await self._read(read))
+                self._deliver(await self.run(read))
             except Problem as problem:
                 self._deliver(dict.fromkeys(subscriptions, problem))
                 # A pool's first worker is about to create the schema, and asking costs next to nothing.
@@ -84,18 +85,6 @@ class SharedDatabase:
             with suppress(TimeoutError):
                 async with asyncio.timeout(began + pause - monotonic()):
                     await self._poll_now.wait()
-
-    async def _read(self, read: Callable[[Database], T]) -> T:
-        try:
-            return await self.run(read)
-        except Problem:
-            raise
-        except Exception as error:
-            # The tables are the tenant's, and may hold anything. Its pools must not go on with their last figures.
-            log.exception("Could not make sense of the database at %s", self._database.address)
-            raise Problem(
-                "DatabaseUnavailable", "The database's answer made no sense; see the operator's log"
-            ) from error
 
     def _deliver(self, readings: Mapping[Subscription, Reading]) -> None:
         for subscription, reading in readings.items():

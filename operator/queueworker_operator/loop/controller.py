@@ -18,10 +18,11 @@ from queueworker_operator.kube.api import Kube, KubeError
 from queueworker_operator.kube.events import post_event
 from queueworker_operator.kube.pods import replace_held_back_pods
 from queueworker_operator.kube.status_writer import StatusWriter
-from queueworker_operator.loop.deployer import Deployer, scaling_of
+from queueworker_operator.loop.deployer import Deployer
 from queueworker_operator.loop.settler import Settler
 from queueworker_operator.pool import Manifest, Pool, PoolKey, Problem
 from queueworker_operator.readings import Figures, Reading
+from queueworker_operator.rules.autoscaling import scaling_of
 from queueworker_operator.rules.conditions import Observation, is_rolled_out, ready_condition
 from queueworker_operator.rules.deployment import secret_version
 from queueworker_operator.rules.status import as_shown, build_status, last_queues

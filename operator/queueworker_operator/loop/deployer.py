@@ -6,18 +6,20 @@ The Deployment is the only lasting state, so an operator that restarts neither r
 import asyncio
 import logging
 import secrets
+from functools import partial
 from http import HTTPStatus
 from time import monotonic
 
-from queueworker.units import parse_duration
+from queueworker_operator.databases.reader import busy_pods
 from queueworker_operator.databases.shared import Databases
 from queueworker_operator.kube.api import Kube, KubeError
 from queueworker_operator.kube.events import post_event
 from queueworker_operator.kube.pods import spare_busy_pods
-from queueworker_operator.pool import WORKER_CONTAINER, Manifest, Pool, Problem, Spec
+from queueworker_operator.pool import WORKER_CONTAINER, Manifest, Pool, Problem
 from queueworker_operator.readings import Reading
-from queueworker_operator.rules.autoscaling import Decision, History, Scaling, decide
+from queueworker_operator.rules.autoscaling import Decision, History, decide, scaling_of
 from queueworker_operator.rules.deployment import build_deployment, deployed_secret_version, pod_selector
+from queueworker_operator.rules.need import Scaling
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +28,6 @@ NOT_A_REFUSAL = {None, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILA
 # The database's deadline is for each host and statement, and other work may be ahead. A pass that waited for all of
 # that could fail the liveness probe, and so restart the operator of every pool.
 BUSY_PODS_TIMEOUT = 10
-
-
-def scaling_of(spec: Spec) -> Scaling:
-    """A pool of fixed size is one whose limits meet."""
-    slots, limits = spec.concurrency * spec.async_concurrency, spec.autoscaling
-    if spec.paused:
-        return Scaling(0, 0, slots)
-    if limits is None:
-        return Scaling(spec.replicas, spec.replicas, slots)
-    wait, delay = parse_duration(limits.target_wait), parse_duration(limits.scale_down_delay)
-    return Scaling(limits.min_replicas, limits.max_replicas, slots, wait, delay)
 
 
 class Deployer:
@@ -69,20 +60,20 @@ class Deployer:
         wanted = build_deployment(pool, replicas, secret_version or deployed_secret_version(existing))
         deployment, refusal = await self._apply(pool, wanted, existing)
         self.replicas = replicas
-        if deployment and self._scaling.is_automatic and replicas != before:
+        if deployment and self._scaling.is_autoscaled and replicas != before:
             await self._report(pool, f"Scaled from {before} to {replicas} pods: {reason}")
         return deployment, refusal
 
     def _decide(self, scaling: Scaling, reading: Reading | None) -> Decision:
         decision = decide(scaling, reading, self.replicas, self._history, monotonic())
-        self._history = decision.history if scaling.is_automatic else ()
+        self._history = decision.history if scaling.is_autoscaled else ()
         return decision
 
     async def _spare_busy_pods(self, pool: Pool) -> None:
         """Without an answer the pool shrinks all the same. A busy pod that is chosen still finishes its jobs."""
         if database := self._databases.of(pool.key):
             try:
-                busy = await asyncio.wait_for(database.busy_pods(pool.key), BUSY_PODS_TIMEOUT)
+                busy = await asyncio.wait_for(database.run(partial(busy_pods, pool=pool.key)), BUSY_PODS_TIMEOUT)
                 await spare_busy_pods(self._kube, pool, busy)
             except (Problem, TimeoutError, KubeError) as error:
                 log.warning("Pool %s shrinks without sparing its busy pods: %r", pool.key, error)

@@ -74,11 +74,6 @@ class Settler:
                     if not has_warned:
                         log.warning("Pool %s: the OOM of pod %s has to wait: %s", self._key, death.pod_name, problem)
                     has_warned = True
-                except Exception:
-                    # The tables are the tenant's, and may hold anything until somebody mends them.
-                    if not has_warned:
-                        log.exception("Pool %s: the OOM of pod %s has to wait", self._key, death.pod_name)
-                    has_warned = True
             await asyncio.sleep(pause)
             pause = min(pause * RETRY_GROWTH, LONGEST_RETRY_INTERVAL)
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from queueworker_operator.pool import SCHEMA_NOT_READY, Problem
+from queueworker.units import parse_duration
+from queueworker_operator.pool import SCHEMA_NOT_READY, Problem, Spec
 from queueworker_operator.readings import Figures, Reading
 from queueworker_operator.rules.need import Scaling
-
-__all__ = ["Decision", "History", "Scaling", "decide"]
 
 # A pool shrinks only by more than this share of itself. Less is noise, and the pods would soon be wanted back.
 TOLERANCE = 0.2
@@ -19,6 +18,17 @@ class Decision(NamedTuple):
     replicas: int
     reason: str
     history: History  # for the next decision
+
+
+def scaling_of(spec: Spec) -> Scaling:
+    """A pool of fixed size is one whose limits meet."""
+    slots, limits = spec.concurrency * spec.async_concurrency, spec.autoscaling
+    if spec.paused:
+        return Scaling(0, 0, slots)
+    if limits is None:
+        return Scaling(spec.replicas, spec.replicas, slots)
+    wait, delay = parse_duration(limits.target_wait), parse_duration(limits.scale_down_delay)
+    return Scaling(limits.min_replicas, limits.max_replicas, slots, wait, delay)
 
 
 def decide(scaling: Scaling, reading: Reading | None, current: int, history: History, now: float) -> Decision:

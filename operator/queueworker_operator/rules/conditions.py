@@ -38,9 +38,9 @@ def build_conditions(pool: Pool, seen: Observation, now: datetime) -> list[Manif
             "lastTransitionTime": since.get((kind, str(holds)), timestamp(now)),
         }
 
-    fault, change = next(_faults(pool, seen), None), _change(pool, seen)
-    if fault:
-        ready, reason, message = False, fault.reason, fault.message
+    problem, change = next(_problems(pool, seen), None), _change(pool, seen)
+    if problem:
+        ready, reason, message = False, problem.reason, problem.message
     elif change and not _only_scales(pool):
         ready, (reason, message) = False, change
     elif pool.spec.paused:
@@ -50,7 +50,7 @@ def build_conditions(pool: Pool, seen: Observation, now: datetime) -> list[Manif
     else:
         ready, reason, message = True, "Ready", "The pool works as specified"
 
-    if change and fault:
+    if change and problem:
         progressing = condition("Progressing", False, "Blocked", change[1])
     elif change:
         progressing = condition("Progressing", True, *change)
@@ -59,7 +59,7 @@ def build_conditions(pool: Pool, seen: Observation, now: datetime) -> list[Manif
     return [
         condition("Ready", ready, reason, message),
         progressing,
-        condition("Degraded", True, reason, message) if fault else condition("Degraded", False, "NoFault", ""),
+        condition("Degraded", True, reason, message) if problem else condition("Degraded", False, "NoFault", ""),
     ]
 
 
@@ -97,7 +97,7 @@ def _change(pool: Pool, seen: Observation) -> tuple[str, str] | None:
     return None
 
 
-def _faults(pool: Pool, seen: Observation) -> Iterator[Problem]:
+def _problems(pool: Pool, seen: Observation) -> Iterator[Problem]:
     """Causes come before their effects, because only the first is shown."""
     if seen.problem:
         yield seen.problem
@@ -112,7 +112,7 @@ def _faults(pool: Pool, seen: Observation) -> Iterator[Problem]:
         if "deletionTimestamp" not in pod["metadata"]:
             yield from pod_problems(pool, pod)
     if is_rolled_out(seen.deployment, seen.desired_pods):
-        # Workers create the schema, so its absence is a fault only once they have had their turn.
+        # Workers create the schema, so its absence is a problem only once they have had their turn.
         if isinstance(seen.reading, Problem):
             yield seen.reading
     elif stall := conditions.get(("Progressing", "False")):

@@ -22,7 +22,7 @@ class Scaling:
     scale_down_delay: float = 60.0
 
     @property
-    def is_automatic(self) -> bool:
+    def is_autoscaled(self) -> bool:
         return self.min_replicas < self.max_replicas
 
     @property
