@@ -5,11 +5,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from queueworker.cli.base import Exit
 from tests.support.postgres import database_name
 
 
-def refusal(process):
-    assert process.wait() != 0
+def refusal(process, code=Exit.BAD_INPUT):
+    assert process.wait() == code
     assert "Traceback" not in process.output
     [message] = [line for line in process.output.splitlines() if line.startswith("Error: ")]
     return message
@@ -35,7 +36,7 @@ def test_a_wrong_app_path(basic, sql, workers, app, message):
 def test_an_app_that_raises_at_import_shows_only_its_own_frames(workers):
     worker = workers.start("broken")
 
-    assert worker.wait() == 1
+    assert worker.wait() == Exit.BAD_INPUT
 
     assert "cannot import tests.apps.broken: RuntimeError: PAYMENT_KEY is not set" in worker.output
     [frame] = [line for line in worker.output.splitlines() if line.lstrip().startswith("File ")]
@@ -69,11 +70,13 @@ def test_a_metrics_port_that_is_taken(commands, dsn):
 
 
 def test_no_schema_and_no_leave_to_migrate(workers, empty_dsn):
-    assert "run `queueworker migrate`" in refusal(workers.start("basic", dsn=empty_dsn, no_migrate=True))
+    assert "run `queueworker migrate`" in refusal(workers.start("basic", dsn=empty_dsn, no_migrate=True), Exit.DATABASE)
 
 
 @pytest.mark.parametrize(
-    "command", [["migrate"], ["work", "tests.apps.basic:app", "--stop-when-empty"]], ids=["migrate", "work"]
+    "command",
+    [["status"], ["migrate"], ["work", "tests.apps.basic:app", "--stop-when-empty"]],
+    ids=lambda command: command[0],
 )
 class TestTheDatabase:
     def test_is_not_named(self, commands, command):
@@ -91,16 +94,16 @@ class TestTheDatabase:
 
         process = commands.start(*command, env={"QUEUEWORKER_DSN": proxy.dsn})
 
-        assert f"cannot connect to the database at 127.0.0.1:{url.port}" in refusal(process)
+        assert f"cannot connect to the database at 127.0.0.1:{url.port}" in refusal(process, Exit.DATABASE)
         assert url.password not in process.output
 
     def test_refuses_the_password(self, commands, command, dsn):
         process = commands.start(*command, env={"QUEUEWORKER_DSN": dsn.replace(urlsplit(dsn).password, "hunter2")})
 
-        assert "password authentication failed" in refusal(process)
+        assert "password authentication failed" in refusal(process, Exit.DATABASE)
         assert "hunter2" not in process.output
 
     def test_does_not_exist(self, commands, command, dsn):
         process = commands.start(*command, env={"QUEUEWORKER_DSN": dsn.replace(database_name(dsn), "shoop")})
 
-        assert 'database "shoop" does not exist' in refusal(process)
+        assert 'database "shoop" does not exist' in refusal(process, Exit.DATABASE)

@@ -1,9 +1,8 @@
 """The `queueworker` command. Commands import what they need when they run, so that --help is quick."""
 
-from typing import Any
-
 import click
 
+from queueworker.cli.base import Root
 from queueworker.cli.completion import completion
 from queueworker.cli.dashboard import dashboard
 from queueworker.cli.dev import dev
@@ -14,21 +13,11 @@ from queueworker.cli.migrate import migrate
 from queueworker.cli.queues import queues
 from queueworker.cli.schedules import schedules
 from queueworker.cli.status import status
-from queueworker.cli.text import printable
 from queueworker.cli.work import work
 from queueworker.cli.workers import workers
-from queueworker.errors import QueueWorkerError
 
 
-class _Group(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except QueueWorkerError as error:
-            raise click.ClickException(printable(str(error), lines=True)) from None
-
-
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="queueworker")
 def main() -> None:
     """Background jobs for Python on PostgreSQL."""

@@ -1,10 +1,12 @@
-"""What the commands over the control API share: their connection, exit codes, and asking before a bulk change."""
+"""What the commands share: exit codes, options, their connection, and asking before a bulk change."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from enum import IntEnum
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,6 +16,8 @@ from queueworker.cli.text import printable
 
 if TYPE_CHECKING:
     from queueworker.control import Control
+
+Decorator = Callable[[Any], Any]
 
 
 class Exit(IntEnum):
@@ -32,7 +36,9 @@ _CODES: list[tuple[type[Exception], Exit]] = [
 ]
 
 
-class Command(click.Command):
+class Root(click.Group):
+    """Ends every command that raises one of our errors with its message and exit code."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -41,11 +47,13 @@ class Command(click.Command):
             ctx.exit(next((code for kind, code in _CODES if isinstance(error, kind)), Exit.NOT_DONE))
 
 
-class Group(click.Group):
-    command_class = Command
+def stacked(*options: Decorator) -> Decorator:
+    """Several options as one decorator."""
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 dsn_option = click.option("--dsn", envvar="QUEUEWORKER_DSN", show_envvar=True, help="The database.")
+app_dsn_option = click.option("--dsn", help="The database.  [default: the app's, else $QUEUEWORKER_DSN]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 

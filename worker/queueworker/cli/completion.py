@@ -1,6 +1,5 @@
 """`queueworker completion`, and the values that the shell can complete."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 
@@ -20,7 +19,7 @@ def queue_names(ctx: click.Context) -> Iterable[str]:
     from queueworker.control import Control
 
     try:
-        with closing(Control.connect(ctx.params.get("dsn") or os.environ.get("QUEUEWORKER_DSN"))) as control:
+        with closing(Control.connect(ctx.params.get("dsn"))) as control:
             return control.fleet.queue_names()
     except QueueWorkerError:
         return []  # a message would land in the middle of the line that is being typed

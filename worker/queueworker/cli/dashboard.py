@@ -1,16 +1,16 @@
 """`queueworker dashboard`"""
 
 import os
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 import click
 
+from queueworker.cli.base import connect, dsn_option
 from queueworker.errors import InvalidSetting
 
 
 @click.command()
-@click.option("--dsn", envvar="QUEUEWORKER_DSN", show_envvar=True, help="The database.")
+@dsn_option
 @click.option(
     "--embedded",
     type=click.Path(file_okay=False, path_type=Path),
@@ -30,23 +30,21 @@ def dashboard(
     If QUEUEWORKER_DASHBOARD_PASSWORD is set, visitors sign in with it. Without it the dashboard serves only this
     machine.
     """
-    from queueworker.control import Control
     from queueworker.dashboard.server import serve
     from queueworker.embedded import EmbeddedPostgres
 
-    with ExitStack() as cleanup:
-        if embedded:
-            postgres = EmbeddedPostgres(embedded)
-            if not postgres.data_dir.exists():
-                raise InvalidSetting(f"there is no embedded database in {embedded}; `queueworker dev` makes one")
-            dsn = cleanup.enter_context(postgres).dsn
-        serve(
-            cleanup.enter_context(closing(Control.connect(dsn))),
-            host=host,
-            port=port,
-            # Not a flag, which other users could read in the list of processes. A Secret often ends in a newline.
-            password=os.environ.get("QUEUEWORKER_DASHBOARD_PASSWORD", "").strip() or None,
-            read_only=read_only,
-            allowed_hosts=allowed_host,
-            announce=lambda url: click.echo(f"The dashboard is at {url} (Ctrl-C stops it)"),
-        )
+    if embedded:
+        postgres = EmbeddedPostgres(embedded)
+        if not postgres.data_dir.exists():
+            raise InvalidSetting(f"there is no embedded database in {embedded}; `queueworker dev` makes one")
+        dsn = click.get_current_context().with_resource(postgres).dsn
+    serve(
+        connect(dsn),
+        host=host,
+        port=port,
+        # Not a flag, which other users could read in the list of processes. A Secret often ends in a newline.
+        password=os.environ.get("QUEUEWORKER_DASHBOARD_PASSWORD", "").strip() or None,
+        read_only=read_only,
+        allowed_hosts=allowed_host,
+        announce=lambda url: click.echo(f"The dashboard is at {url} (Ctrl-C stops it)"),
+    )

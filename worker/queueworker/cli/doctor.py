@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from queueworker.cli.base import Command, Exit, connect, dsn_option, json_option
+from queueworker.cli.base import Exit, connect, dsn_option, json_option
 from queueworker.cli.parameters import DURATION
 from queueworker.cli.text import print_json
 
 
-@click.command(cls=Command)
+@click.command()
 @click.option("--snapshot-age", type=DURATION, default="5m", show_default=True, help="Report older transactions.")
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 @json_option

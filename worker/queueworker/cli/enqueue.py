@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from queueworker.cli.base import Command, connect, json_option
+from queueworker.cli.base import app_dsn_option, connect, json_option
 from queueworker.cli.completion import queue_names
 from queueworker.cli.parameters import DURATION, QUEUE, TIME
 from queueworker.cli.text import print_json
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from queueworker.rules.new_job import Enqueued
 
 
-@click.command(cls=Command)
+@click.command()
 @click.argument("name")
 @click.argument("args", default="{}")
 @click.option("--app", envvar="QUEUEWORKER_APP", show_envvar=True, help="The app that defines it, like shop.jobs:app.")
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--run-at", type=TIME, help="Run it at this time, such as 2030-01-31T09:00Z.")
 @click.option("--wait", type=DURATION, help="Wait this long for it to end, and print its result.")
 @json_option
-@click.option("--dsn", help="The database.  [default: the app's, else $QUEUEWORKER_DSN]")
+@app_dsn_option
 def enqueue(
     name: str, args: str, app: str | None, wait: float | None, as_json: bool, dsn: str | None, **options: Any
 ) -> None:

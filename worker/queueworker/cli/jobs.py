@@ -5,12 +5,11 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from queueworker.cli.base import Exit, Group, confirm, connect, dsn_option, json_option, yes_option
+from queueworker.cli.base import Exit, confirm, connect, dsn_option, json_option, stacked, yes_option
 from queueworker.cli.completion import queue_names, reasons, states
 from queueworker.cli.parameters import DURATION, ID, TEXT
 from queueworker.cli.text import print_json
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 _PAST = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _EXPLAINED = 10
-_FILTERS = [
+_filters = stacked(
     click.option("--state", shell_complete=states, help="scheduled, ready, running, succeeded, failed or cancelled."),
     click.option("--queue", type=TEXT, shell_complete=queue_names, help="In this queue."),
     click.option("--name", type=TEXT, help="With this name, such as shop.jobs.send_receipt."),
@@ -33,16 +32,10 @@ _FILTERS = [
     click.option("--older-than", type=DURATION, help="Ended, or else enqueued, longer ago than this, such as 30d."),
     click.option("--newer-than", type=DURATION, help="Ended, or else enqueued, within this time."),
     click.option("--search", type=TEXT, help="With this text in the name, or the start of the arguments or error."),
-]
+)
 
 
-def _filters(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILTERS):
-        command = option(command)
-    return command
-
-
-@click.group(cls=Group)
+@click.group()
 def jobs() -> None:
     """Find, inspect, retry, cancel and delete jobs."""
 

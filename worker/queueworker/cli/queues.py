@@ -2,7 +2,7 @@
 
 import click
 
-from queueworker.cli.base import Group, connect, dsn_option, json_option
+from queueworker.cli.base import connect, dsn_option, json_option
 from queueworker.cli.completion import queue_names
 from queueworker.cli.parameters import QUEUE
 from queueworker.cli.text import print_json
@@ -11,7 +11,7 @@ from queueworker.errors import NotFound
 _names = click.argument("names", metavar="QUEUE...", type=QUEUE, nargs=-1, required=True, shell_complete=queue_names)
 
 
-@click.group(cls=Group)
+@click.group()
 def queues() -> None:
     """Pause and resume queues."""
 

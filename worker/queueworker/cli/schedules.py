@@ -2,11 +2,11 @@
 
 import click
 
-from queueworker.cli.base import Command, connect, dsn_option, json_option
+from queueworker.cli.base import connect, dsn_option, json_option
 from queueworker.cli.text import print_json
 
 
-@click.command(cls=Command)
+@click.command()
 @json_option
 @dsn_option
 def schedules(as_json: bool, dsn: str | None) -> None:

@@ -2,20 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 
 from queueworker import logs
+from queueworker.cli.base import Decorator, app_dsn_option, stacked
 from queueworker.cli.parameters import DURATION, LEASE, MEMORY, QUEUES
 from queueworker.runtime.settings import Settings
 from queueworker.units import format_duration
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def _option(flag: str, help: str = "", **attributes: Any) -> Callable[[F], F]:
+def _option(flag: str, help: str = "", **attributes: Any) -> Decorator:
     """A flag whose environment variable and default follow from its name."""
     name = flag.partition("/")[0].removeprefix("--").replace("-", "_")
     default = attributes.pop("default", getattr(Settings, name, None))
@@ -25,7 +23,7 @@ def _option(flag: str, help: str = "", **attributes: Any) -> Callable[[F], F]:
     return click.option(flag, envvar=envvar, default=default, show_default=True, help=help, **attributes)
 
 
-_OPTIONS: list[Callable[[Any], Any]] = [
+worker_options = stacked(
     click.argument("app", envvar="QUEUEWORKER_APP"),
     _option(
         "--queues",
@@ -62,13 +60,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         default="auto",
     ),
     *(_option(flag, hidden=True) for flag in ("--pod-name", "--pod-uid", "--pool", "--flight-record")),
-]
-
-
-def worker_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 def run_worker(log_level: str, log_format: logs.LogFormat, **settings: Any) -> bool:
@@ -86,7 +78,7 @@ def start_over() -> NoReturn:
 
 
 @click.command(epilog="Each option can also be set in the environment: --max-jobs is QUEUEWORKER_MAX_JOBS.")
-@click.option("--dsn", help="The database.  [default: the app's, else $QUEUEWORKER_DSN]")
+@app_dsn_option
 @worker_options
 def work(**options: Any) -> None:
     """Run the jobs of APP, which is written like shop.jobs:app."""

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import click
 
-from queueworker.cli.base import Group, confirm, connect, dsn_option, json_option, yes_option
+from queueworker.cli.base import confirm, connect, dsn_option, json_option, yes_option
 from queueworker.cli.parameters import DURATION
 from queueworker.cli.text import print_json
 from queueworker.errors import DatabaseUnavailable, NotFound, QueueWorkerError
 from queueworker.units import counted
 
 
-@click.group(cls=Group)
+@click.group()
 def workers() -> None:
     """List and restart workers."""
 
