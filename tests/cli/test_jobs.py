@@ -1,11 +1,12 @@
 """`queueworker jobs` and `queueworker enqueue`"""
 
+import json
 import sys
-from unittest.mock import Mock
 
 from click.testing import CliRunner
 
 from queueworker.cli import main
+from queueworker.storage import browse
 
 APP = "--app=tests.apps.basic:app"
 
@@ -79,21 +80,43 @@ def test_enqueue_takes_the_jobs_own_queue_only_from_an_app(cli, sql):
     ]
 
 
-def test_a_job_that_is_enqueued_while_the_question_waits_is_left_alone(dsn, sql, monkeypatch):
-    sql.enqueue("counted")
-    sql.rows("UPDATE queueworker.job SET created_at = now() - interval '1h'")
+def test_a_bulk_change_takes_only_jobs_that_were_counted_and_still_match(dsn, sql, monkeypatch):
+    comes_due, _, is_put_off = (sql.enqueue(name) for name in ("comes due", "stays", "is put off"))
+    put_off = "UPDATE queueworker.job SET scheduled = true, run_at = now() + %s::interval WHERE id = %s"
+    sql.rows(put_off, "1h", comes_due)
 
     def answer_late(change):
+        assert change == "delete 2 ready jobs"
+        sql.rows(put_off, "0", comes_due)
+        sql.rows(put_off, "1h", is_put_off)
         sql.enqueue("late")
-        clock.return_value += 60
 
-    clock = Mock(return_value=0)
-    monkeypatch.setattr(sys.modules["queueworker.cli.jobs"], "time", Mock(time=clock))
     monkeypatch.setattr(sys.modules["queueworker.cli.jobs"], "confirm", answer_late)
 
-    CliRunner().invoke(main, ["jobs", "delete", "--state=ready", f"--dsn={dsn}"], catch_exceptions=False)
+    result = CliRunner().invoke(main, ["jobs", "delete", "--state=ready", f"--dsn={dsn}"], catch_exceptions=False)
 
-    assert [job.name for job in sql.jobs()] == ["late"]
+    assert [job.name for job in sql.jobs()] == ["comes due", "is put off", "late"]
+    assert (result.exit_code, result.stderr) == (1, f"Skipped job {is_put_off}: it does not match the filter.\n")
+
+
+def test_a_search_that_runs_out_of_time_says_so_and_how_to_go_on(dsn, sql, monkeypatch):
+    monkeypatch.setattr(browse, "WINDOW", 2)
+    oldest, edge, newest = (sql.enqueue(name) for name in ("needle", "hay", "needle"))
+
+    def search(*options):
+        return CliRunner().invoke(main, ["jobs", "list", f"--dsn={dsn}", *options], catch_exceptions=False)
+
+    def found(*options):
+        result = search("--search=needle", "--json", *options)
+        return result.exit_code, [job["id"] for job in json.loads(result.stdout)]
+
+    stopped = search("--search=absent", "--timeout=0")
+
+    assert (stopped.exit_code, "No job matches" in stopped.output) == (1, False)
+    assert f"go on with --before {edge}" in stopped.stderr
+    assert found("--timeout=0") == (1, [newest])
+    assert found("--timeout=0", f"--before={edge}") == (0, [oldest])
+    assert found("--timeout=1h") == (0, [newest, oldest])
 
 
 def test_arguments_that_are_too_deep_to_indent_are_shown_as_stored(cli, sql):

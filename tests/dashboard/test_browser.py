@@ -46,7 +46,7 @@ def test_from_signing_in_to_the_cause_and_a_retry(page, serve, sql):
     expect(page.locator("dl")).to_contain_text("498 MiB of 512 MiB")
     expect(page.locator("dl")).to_contain_text(POD)
     expect(page.locator("#args")).to_contain_text('"month": 3')
-    expect(page.locator("#attempts details")).to_have_count(3)
+    expect(page.locator("#runs details")).to_have_count(3)
     page.get_by_role("button", name="Retry").click()
 
     expect(page.get_by_role("status")).to_have_text("Retried 1 job.")

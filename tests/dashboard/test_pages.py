@@ -1,20 +1,20 @@
 import html
 import re
-import time
 from urllib.parse import urlsplit
 
 import pytest
 
-from queueworker.dashboard import actions, formats
+from queueworker.control import changes
+from queueworker.dashboard import actions, formats, pages
 from queueworker.storage import browse
 from tests.dashboard.sample import PAGES, add_failed, fill
 
 
-def confirmation(client, path):
-    """The question, and where its button posts."""
-    page = client.get(path).text
-    target = html.unescape(re.search(r'method="post" action="(.*?)"', page)[1])
-    return re.search(r"<h1>(.*?)</h1>", page)[1], client.base_url.join(target)
+def confirmation(client, page):
+    """The page's question, and a function that presses its button and gives the page that follows."""
+    target = client.base_url.join(html.unescape(re.search(r'method="post" action="(.*?)"', page)[1]))
+    form = dict(re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', page))
+    return re.search(r"<h1>(.*?)</h1>", page)[1], lambda: client.post(target, data=form, follow_redirects=True).text
 
 
 def test_empty_pages_say_what_to_do(client):
@@ -24,8 +24,8 @@ def test_empty_pages_say_what_to_do(client):
 
 def test_every_link_stays_under_the_prefix_and_leads_to_a_page(client, sql):
     fill(sql)
-    pages = "".join(client.get(path).text for path in [*PAGES, "/jobs/1", "/jobs?state=failed&reason=timeout"])
-    links = {html.unescape(link) for link in re.findall(r'(?:href|src)="([^#].*?)"', pages)}
+    shown = "".join(client.get(path).text for path in [*PAGES, "/jobs/1", "/jobs?state=failed&reason=timeout"])
+    links = {html.unescape(link) for link in re.findall(r'(?:href|src)="([^#].*?)"', shown)}
 
     for link in {re.sub(r"\d+|queue=\w+", "", link): link for link in sorted(links)}.values():
         assert link.startswith("/ops/jobs/")
@@ -43,12 +43,15 @@ def test_bad_input_is_explained(client, sql):
         ("/jobs?older_than=soon", 400, "is not a duration"),
         ("/jobs?search=%00&done=retry&changed=x", 200, "No jobs match"),
         ("/?span=1y", 400, "is not a span"),
+        ("/bulk/delete", 400, "Say which jobs"),
         ("/bulk/close", 404, "no page at this address"),
     ]:
         answer = client.get(path)
         assert (answer.status_code, message in answer.text) == (status, True), path
     assert "its state is ready" in client.post(f"/jobs/{job_id}/retry").text
-    assert client.post("/bulk/delete?as_of=1").status_code == 400
+    for ids in "", "0", "1.x", "1.", "9" * 19, "1." * 2**19 + "1":
+        assert client.post("/bulk/delete?state=ready", data={"ids": ids}).status_code == 400
+    assert sql.states() == {"ready": 1}
 
 
 def test_database_trouble_is_explained_without_the_password(serve, dsn, empty_dsn):
@@ -76,45 +79,61 @@ def test_lists_do_not_unpack_large_compressed_arguments(client, sql):
     assert "product number 7" in client.get(f"/jobs/{job_id}").text
 
 
-def test_a_bulk_change_spares_jobs_that_fail_after_the_count(client, sql):
-    add_failed(sql, "charge", "Declined")
-    question, target = confirmation(client, "/bulk/delete?state=failed")
-    late = add_failed(sql, "charge", "Declined")
-    sql.rows("UPDATE queueworker.finished_job SET finished_at = now() + interval '1h' WHERE id = %s", late)
+def test_a_bulk_change_takes_only_jobs_that_were_counted_and_still_match(client, sql):
+    comes_due, _, is_put_off = (sql.enqueue(name) for name in "abc")
+    put_off = "UPDATE queueworker.job SET scheduled = true, run_at = now() + %s::interval WHERE id = %s"
+    sql.rows(put_off, "1h", comes_due)
+    question, confirm = confirmation(client, client.get("/bulk/delete?state=ready").text)
+    sql.rows(put_off, "0", comes_due)
+    sql.rows(put_off, "1h", is_put_off)
+    late = sql.enqueue("late")
 
-    client.post(target)
-
-    assert question == "Delete 1 job?"
-    assert [job.id for job in sql.jobs()] == [late]
-
-
-def test_a_job_that_grows_old_enough_while_the_question_is_open_is_left_alone(client, sql):
-    old, borderline = (add_failed(sql, "charge", "Declined") for _ in range(2))
-    for job_id, age in (old, "2h"), (borderline, "65min"):
-        sql.rows("UPDATE queueworker.finished_job SET finished_at = now() - %s::interval WHERE id = %s", age, job_id)
-    ten_minutes_ago = time.time_ns() - 600 * 10**9
-
-    client.post(f"/bulk/delete?state=failed&older_than=1h&as_of={ten_minutes_ago}")
-
-    assert [job.id for job in sql.jobs()] == [borderline]
+    assert question == "Delete 2 jobs?"
+    assert "Deleted 1 job. Skipped 1" in confirm()
+    assert [job.id for job in sql.jobs()] == [comes_due, is_put_off, late]
 
 
-def test_a_bulk_change_too_large_to_count_or_finish_says_so_and_goes_on(client, sql, monkeypatch):
+def test_more_jobs_than_one_question_covers_get_another(client, sql, monkeypatch):
+    monkeypatch.setattr(pages, "MOST_CONFIRMED", 2)
+    for _ in range(3):
+        add_failed(sql, "charge", "Declined")
+
+    question, confirm = confirmation(client, client.get("/bulk/retry?state=failed").text)
+    next_question, confirm_next = confirmation(client, confirm())
+
+    assert (question, next_question) == ("Retry 2 jobs?", "Retry 1 job?")
+    assert sql.states() == {"ready": 2, "failed": 1}
+    assert "Retried 1 job." in confirm_next()
+
+
+def test_a_count_that_runs_out_of_time_says_so_and_goes_on(client, sql, monkeypatch):
     monkeypatch.setattr(browse, "WINDOW", 2)
+    monkeypatch.setattr(pages, "COUNT_SECONDS", 0)
+    for name in "wanted", "other", "other":
+        sql.enqueue(name)
+
+    page = client.get("/bulk/cancel?name=wanted").text
+    older = client.base_url.join(html.unescape(re.search(r'href="([^"]*)">Older', page)[1]))
+
+    assert "No match so far" in page
+    assert "Cancel 1 job?" in client.get(older).text
+
+
+def test_a_bulk_change_that_runs_out_of_time_asks_again(client, sql, monkeypatch):
+    monkeypatch.setattr(changes, "CHUNK", 2)
     monkeypatch.setattr(actions, "BULK_SECONDS", -1)
     for _ in range(3):
         add_failed(sql, "charge", "Declined")
-    question, target = confirmation(client, "/bulk/retry?state=failed")
+    _, confirm = confirmation(client, client.get("/bulk/retry?state=failed").text)
 
-    rest = client.post(target, follow_redirects=True).text
+    rest = confirm()
 
-    assert question == "Retry at least 2 jobs?"
     assert "Confirm again" in rest
     assert "Retry 1 job?" in rest
 
 
 @pytest.mark.parametrize(
-    ("seconds", "text"), [(0, "0 s"), (0.25, "250 ms"), (1.44, "1.4 s"), (59.7, "1 min"), (3720, "1 h 2 min")]
+    ("seconds", "text"), [(0, "0s"), (0.25, "250ms"), (1.44, "1.4s"), (59.7, "1m"), (3720, "1h2m")]
 )
 def test_durations_are_rounded_for_reading(seconds, text):
     assert formats.duration(seconds) == text
@@ -130,5 +149,5 @@ def test_the_charts_add_up_the_runs_of_one_queue_to_the_last_full_period(client,
     page = client.get("/?queue=mail&span=24h").text
 
     assert "<b>20</b> of 200" in page
-    assert "<b>2 s</b> mean" in page
-    assert "<b>500 ms</b> mean" in page
+    assert "<b>2s</b> mean" in page
+    assert "<b>500ms</b> mean" in page

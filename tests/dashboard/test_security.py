@@ -7,8 +7,7 @@ from tests.dashboard.sample import PAGES, add_failed, fill
 
 PASSWORD = "öpen sesame"
 WRITES = [
-    route.path.format(id=1, action="delete", queue="mail", worker="a") + "?state=failed&as_of=1"
-    for route in actions.ROUTES
+    route.path.format(id=1, action="delete", queue="mail", worker="a") + "?state=failed" for route in actions.ROUTES
 ]
 
 

@@ -5,6 +5,8 @@ from decimal import Decimal
 
 import pytest
 
+from queueworker import chain
+from queueworker.control import changes
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
 from queueworker.storage import browse
 from tests.features.puppet import Puppet
@@ -39,9 +41,9 @@ def test_fifty_jobs_are_retried_and_the_one_with_a_waiting_twin_is_reported(jobs
     jobs.broken_unique.options(delay="1h").enqueue("0")
     ledger.write("mended", "")
 
-    changes = control.retry(state="failed")
+    done = control.retry(state="failed")
 
-    assert (changes.changed, changes.skipped) == (others, {blocked: "an unfinished job has the same unique key"})
+    assert (done.changed, done.skipped) == (others, {blocked: "an unfinished job has the same unique key"})
     wait_until(lambda: sql.states() == {"succeeded": 50, "failed": 1, "scheduled": 1})
     assert (sql.job(others[0]).attempts, sql.outcomes(others[0])) == (1, ["exception"])
 
@@ -78,16 +80,36 @@ def test_delete_takes_the_history_along_and_leaves_running_jobs(jobs, control, d
     worker = Puppet(database, {"only": None})
     worker.record(failed=worker.claim(2)[:1])
 
-    changes = control.delete(*ids, 999)
+    done = control.delete(*ids, 999)
 
-    assert changes.changed == [failed, waiting]
-    assert changes.skipped == {running: "its state is running", 999: "there is no such job"}
+    assert done.changed == [failed, waiting]
+    assert done.skipped == {running: "its state is running", 999: "there is no such job"}
     assert sql.outcomes(failed) == []
     assert not jobs.only.enqueue("c").duplicate
     with pytest.raises(NotFound):
         control.get(failed)
     with pytest.raises(InvalidSetting, match="say which jobs"):
         control.delete()
+
+
+def test_a_preview_that_found_nothing_changes_nothing(jobs, control, sql):
+    preview = control.preview("delete", state="ready")
+    late = jobs.plain.enqueue("late").id
+
+    assert control.apply("delete", preview.ids, state="ready").changed == []
+    assert control.delete(late, state="running").changed == []
+    assert sql.states() == {"ready": 1}
+
+
+def test_a_chain_that_spans_chunks_is_changed_as_a_whole(jobs, control, sql, monkeypatch):
+    monkeypatch.setattr(changes, "CHUNK", 1)
+    chain(*map(jobs.plain.prepare, "abc")).enqueue()
+
+    assert control.cancel(queue="default").skipped == {}
+    assert control.retry(queue="default").skipped == {}
+    assert sql.states() == {"ready": 1, "scheduled": 2}
+    assert control.delete(state="scheduled").skipped == {}
+    assert sql.states() == {"ready": 1}
 
 
 def test_a_paused_queue_waits_until_it_is_resumed(jobs, control, sql, workers):

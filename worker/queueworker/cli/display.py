@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import datetime
 
 import click
 from rich.console import Console, RenderableType
@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from queueworker.cli.text import printable
-from queueworker.control.ages import format_age
+from queueworker.control.formats import relative
 from queueworker.units import format_size
 
 Cell = str | Text
@@ -63,11 +63,6 @@ def number(count: int, style: str = "", *, about: bool = False) -> Text:
     return text(f"{'~' if about else ''}{count:,}", style if count else "dim")
 
 
-def relative(moment: datetime) -> str:
-    seconds = round((moment - datetime.now(UTC)).total_seconds())
-    return f"in {format_age(seconds)}" if seconds > 0 else f"{format_age(-seconds)} ago"
-
-
 def moment(at: datetime) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({relative(at)})"
 
@@ -86,7 +81,7 @@ def busy(message: str) -> Iterator[None]:
 
 
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yields the function that advances the bar."""
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -10,10 +10,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from queueworker.cli.display import Cell, memory, number, relative, table, text
+from queueworker.cli.display import Cell, memory, number, table, text
 from queueworker.control import Finding
-from queueworker.control.ages import format_age
 from queueworker.control.fleet import Fleet, QueueInfo
+from queueworker.control.formats import format_age, relative
 from queueworker.storage.failures import FailureGroup
 from queueworker.storage.fleet import ScheduleInfo, WorkerInfo
 from queueworker.units import counted

@@ -7,10 +7,10 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from queueworker.cli.display import STATE_STYLES, Cell, memory, moment, relative, table, text
-from queueworker.cli.text import indented, printable
+from queueworker.cli.display import STATE_STYLES, Cell, memory, moment, table, text
+from queueworker.cli.text import printable
 from queueworker.control import JobInfo, JobSummary
-from queueworker.control.ages import format_age
+from queueworker.control.formats import format_age, indented, relative
 
 _SHOWN_CHARS = 2000
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections import Counter
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,14 +13,13 @@ from queueworker.cli.base import Exit, confirm, connect, dsn_option, json_option
 from queueworker.cli.completion import queue_names, reasons, states
 from queueworker.cli.parameters import DURATION, ID, TEXT
 from queueworker.cli.text import print_json
-from queueworker.errors import InvalidSetting
+from queueworker.errors import InvalidSetting, QueueWorkerError
 from queueworker.units import counted
 
 if TYPE_CHECKING:
-    from queueworker.control import Changes, Control, Filter
+    from queueworker.control import Changes, Control
     from queueworker.storage.commands import Action
 
-_PAST = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _EXPLAINED = 10
 _filters = stacked(
     click.option("--state", shell_complete=states, help="scheduled, ready, running, succeeded, failed or cancelled."),
@@ -43,22 +42,29 @@ def jobs() -> None:
 @jobs.command("list")
 @_filters
 @click.option("--limit", "-n", type=click.IntRange(1, 100_000), default=20, show_default=True, help="How many to show.")
+@click.option("--before", type=ID, help="Start below this id, to go on from an earlier list.")
+@click.option("--timeout", type=DURATION, default="2s", show_default=True, help="Stop looking after this long.")
 @json_option
 @dsn_option
-def list_jobs(limit: int, as_json: bool, dsn: str | None, **filter: Any) -> None:
+def list_jobs(limit: int, as_json: bool, dsn: str | None, **options: Any) -> None:
     """List jobs, newest first."""
     from queueworker.cli import display, job_views
 
     with display.busy("Searching"):
-        found = connect(dsn).list(limit=limit + 1, **filter)
+        page = connect(dsn).page(limit=limit, **options)
     if as_json:
-        print_json(found[:limit])
-    elif found:
-        display.show(job_views.listing(found[:limit]))
-    else:
+        print_json(page.jobs)
+    elif page.jobs:
+        display.show(job_views.listing(page.jobs))
+    elif not page.before:
         display.hint("No job matches.")
-    if len(found) > limit and not as_json:
-        display.hint(f"These are the newest {limit:,}; --limit shows more.")
+    if page.before and len(page.jobs) < limit:
+        raise QueueWorkerError(
+            f"the list is incomplete: time ran out at job {page.before}, and older ones may match; "
+            f"go on with --before {page.before}, narrow it with --state, or raise --timeout"
+        )
+    if page.before and not as_json:
+        display.hint(f"These are the newest {limit:,}; --limit shows more, and --before {page.before} goes on.")
 
 
 @jobs.command()
@@ -89,59 +95,50 @@ def _add_change(action: Action, help: str) -> None:
     @json_option
     @dsn_option
     def change(ids: tuple[int, ...], dry_run: bool, yes: bool, as_json: bool, dsn: str | None, **filter: Any) -> None:
-        from queueworker.control.filters import as_counted
-
         if not ids and all(value is None for value in filter.values()):
             raise InvalidSetting(f"say which jobs to {action}, by id or with a filter such as --queue or --state")
         if ids and dry_run:
             raise InvalidSetting("--dry-run counts what filters select; leave out the ids, or use `jobs show`")
         control = connect(dsn)
-        total = len(ids) or None
-        # With --yes the count only sizes the progress bar.
-        if not ids and (dry_run or not yes or sys.stderr.isatty()):
-            counted_at = time.time()  # not the monotonic clock, which stands still while a laptop sleeps
-            total, selected = _count(control, action, filter)
-            if dry_run and as_json:
-                return print_json({"count": total})
-            if dry_run:
-                return click.echo(f"This would {action} {selected}.")
-            if total and not yes:
-                confirm(f"{action} {selected}")
-                filter = dict(as_counted(cast("Filter", filter), time.time() - counted_at))
-        return _report(action, _apply(control, action, ids, filter, total), as_json)
+        chosen = ids or _preview(control, action, filter)
+        if dry_run and as_json:
+            print_json({"count": len(chosen)})
+        elif dry_run:
+            click.echo(f"This would {_describe(action, len(chosen), filter)}.")
+        else:
+            if chosen and not ids and not yes:
+                confirm(_describe(action, len(chosen), filter))
+            _report(action, _apply(control, action, chosen, filter), as_json)
 
 
-def _count(control: Control, action: Action, filter: dict[str, Any]) -> tuple[int, str]:
+def _preview(control: Control, action: Action, filter: dict[str, Any]) -> Sequence[int]:
     from queueworker.cli import display
-    from queueworker.control.control import APPLIES_TO
 
     with display.busy("Counting"):
-        total = control.count(action=action, **filter)
-    state = filter["state"] or ("failed" if filter["reason"] or filter["error_type"] else None)
-    if state:
-        return total, counted(total, f"{state} job")
-    return total, f"{counted(total, 'job')} ({', '.join(APPLIES_TO[action])})"
+        return control.preview(action, **filter).ids
 
 
-def _apply(
-    control: Control, action: Action, ids: tuple[int, ...], filter: dict[str, Any], total: int | None
-) -> Changes:
+def _describe(action: Action, count: int, filter: dict[str, Any]) -> str:
+    from queueworker.control.changes import APPLIES_TO
+
+    if state := filter["state"] or ("failed" if filter["reason"] or filter["error_type"] else None):
+        return f"{action} {counted(count, f'{state} job')}"
+    return f"{action} {counted(count, 'job')} ({', '.join(APPLIES_TO[action])})"
+
+
+def _apply(control: Control, action: Action, ids: Sequence[int], filter: dict[str, Any]) -> Changes:
     from queueworker.cli import display
-    from queueworker.control import Changes
 
-    if total == 0:  # nobody was asked, so a job that has come to match since must be left alone
-        return Changes([], {})
-    method = {"retry": control.retry, "cancel": control.cancel, "delete": control.delete}[action]
     done = 0
     try:
-        with display.progress(action.capitalize(), total) as advance:
+        with display.progress(action.capitalize(), len(ids)) as advance:
 
             def on_progress(count: int) -> None:
                 nonlocal done
                 done += count
                 advance(count)
 
-            return method(*ids, on_progress=on_progress, **filter)
+            return control.apply(action, ids, on_progress=on_progress, **filter)
     except BaseException:
         if done:
             display.hint(f"Stopped after about {counted(done, 'job')}, which stay changed. Run it again for the rest.")
@@ -149,14 +146,16 @@ def _apply(
 
 
 def _report(action: Action, changes: Changes, as_json: bool) -> None:
-    from queueworker.control.control import APPLIES_TO, NO_SUCH_JOB
+    from queueworker.control.changes import APPLIES_TO, NO_SUCH_JOB
+    from queueworker.control.formats import PAST_TENSE
 
     changed, skipped = changes.changed, changes.skipped
     applies = f"{action} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
     if as_json:
         print_json(changes)
     elif changed:
-        click.echo(f"{_PAST[action]} {f'job {changed[0]}' if len(changed) == 1 else counted(len(changed), 'job')}.")
+        which = f"job {changed[0]}" if len(changed) == 1 else counted(len(changed), "job")
+        click.echo(f"{PAST_TENSE[action]} {which}.")
     elif not skipped:
         click.echo(f"No job matches; {applies}.")
     if not skipped:

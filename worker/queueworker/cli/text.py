@@ -16,17 +16,10 @@ def printable(text: str, *, lines: bool = False) -> str:
     return _UNSAFE.sub(lambda match: match[0] if match[0] in kept else ascii(match[0])[1:-1], text)
 
 
-def indented(json: str, indent: int = 2) -> str:
-    import msgspec
-
-    try:
-        return msgspec.json.format(json, indent=indent)
-    except (msgspec.DecodeError, RecursionError):  # PostgreSQL accepts more than msgspec does
-        return json
-
-
 def print_json(value: object, *, one_line: bool = False) -> None:
     import msgspec
+
+    from queueworker.control.formats import indented
 
     text = indented(msgspec.json.encode(value).decode(), -1 if one_line else 2)
     click.echo(_UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text))

@@ -1,8 +1,20 @@
 """Looking at jobs and changing them. `app.control` is a Control, and `Control.connect(dsn)` needs no app."""
 
-from queueworker.control.control import Changes, Control
+from queueworker.control.changes import Changes, Preview
+from queueworker.control.control import Control
 from queueworker.control.doctor import Finding
 from queueworker.control.filters import Filter
 from queueworker.storage.browse import BatchInfo, JobInfo, JobSummary, Page, RunInfo
 
-__all__ = ["BatchInfo", "Changes", "Control", "Filter", "Finding", "JobInfo", "JobSummary", "Page", "RunInfo"]
+__all__ = [
+    "BatchInfo",
+    "Changes",
+    "Control",
+    "Filter",
+    "Finding",
+    "JobInfo",
+    "JobSummary",
+    "Page",
+    "Preview",
+    "RunInfo",
+]

@@ -1,40 +1,26 @@
 import asyncio
 import builtins
-import dataclasses
+import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, Unpack
 
 import msgspec
 
+from queueworker.control import changes
+from queueworker.control.changes import Changes, OnProgress, Preview
 from queueworker.control.doctor import Finding, examine
-from queueworker.control.filters import Filter, check_id, select
+from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
 from queueworker.errors import InvalidArguments, InvalidSetting, JobFailed, NotFound, QueueWorkerError
 from queueworker.rules.models import load_model
 from queueworker.rules.names import DEFAULT_QUEUE, check_job_name, check_queue
 from queueworker.storage import browse, commands, upkeep
-from queueworker.storage.browse import NEWEST, BatchInfo, JobInfo, JobSummary, Page, Selection, State
+from queueworker.storage.browse import NEWEST, BatchInfo, JobInfo, JobSummary, Page
 from queueworker.storage.commands import Action
 from queueworker.storage.pool import Pool
 from queueworker.units import Duration, parse_duration
-
-OnProgress = Callable[[int], object]
-
-_CHUNK = 1000
-NO_SUCH_JOB = "there is no such job"
-APPLIES_TO: dict[Action, tuple[State, ...]] = {
-    "retry": ("failed", "cancelled"),
-    "cancel": ("scheduled", "ready", "running"),
-    "delete": ("scheduled", "ready", "succeeded", "failed", "cancelled"),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Changes:
-    changed: list[int]
-    skipped: dict[int, str]  # with the reason for each
 
 
 class Control:
@@ -56,43 +42,59 @@ class Control:
             return job
         raise NotFound(f"there is no job {job_id}; if it succeeded, it may have been pruned")
 
-    def page(self, *, before: int | None = None, limit: int = 100, **filter: Unpack[Filter]) -> Page:
-        """Always quick, so with a rare filter it may be short, or empty, and still have a `before`."""
-        if limit < 1:
-            raise InvalidSetting(f"limit is {limit}; it must be 1 or more")
-        return self._call(browse.page, select((), filter), NEWEST if before is None else check_id(before), limit)
+    def page(
+        self, *, before: int | None = None, limit: int = 100, timeout: Duration | None = 0, **filter: Unpack[Filter]
+    ) -> Page:
+        """Stops looking after `timeout`, so with a rare filter it may be short, or empty, and still have a `before`."""
+        selection, deadline = select(filter), _deadline(timeout)
+        page = self._call(browse.page, selection, _start(before), check_limit(limit))
+        while page.before and len(page.jobs) < limit and time.monotonic() < deadline:
+            older = self._call(browse.page, selection, page.before, limit - len(page.jobs))
+            page = Page(page.jobs + older.jobs, older.before)
+        return page
 
     def list(self, *, limit: int = 100, **filter: Unpack[Filter]) -> builtins.list[JobSummary]:
-        """Newest first."""
-        page = self.page(limit=limit, **filter)
-        jobs = page.jobs
-        while page.before and len(jobs) < limit:
-            page = self.page(before=page.before, limit=limit - len(jobs), **filter)
-            jobs += page.jobs
-        return jobs
+        """Newest first, however long it takes to find them."""
+        return self.page(limit=limit, timeout=None, **filter).jobs
 
-    def count(self, *, action: Action | None = None, **filter: Unpack[Filter]) -> int:
-        """With an action, only the jobs that it applies to."""
-        selection = select((), filter)
-        return sum(map(len, self._chunks(_narrowed(selection, action) if action else selection)))
+    def count(self, **filter: Unpack[Filter]) -> int:
+        selection, count = select(filter), 0
+        before: int | None = NEWEST
+        while before:
+            ids, before = self._call(browse.matching_ids, selection, before)
+            count += len(ids)
+        return count
 
-    def count_newest(self, action: Action, **filter: Unpack[Filter]) -> tuple[int, bool]:
-        """Always quick: how many of the newest jobs the action would change, and whether older ones are left."""
-        selection = _narrowed(select((), filter), action)
-        ids, before = self._call(browse.matching_ids, selection, NEWEST) if selection.states else ([], None)
-        return len(ids), before is not None
+    def preview(
+        self,
+        action: Action,
+        *,
+        before: int | None = None,
+        limit: int | None = None,
+        timeout: Duration | None = None,
+        **filter: Unpack[Filter],
+    ) -> Preview:
+        """The ids of the jobs that the action would change. A `limit` or `timeout` may leave older ones out."""
+        limit = None if limit is None else check_limit(limit)
+        return changes.preview(self._pool, action, select(filter), _start(before), limit, _deadline(timeout))
+
+    def apply(
+        self, action: Action, ids: Iterable[int], *, on_progress: OnProgress | None = None, **filter: Unpack[Filter]
+    ) -> Changes:
+        """Change those of these jobs that still match the filter. With no ids it changes nothing."""
+        return changes.apply(self._pool, action, map(check_id, ids), select(filter), on_progress)
 
     def retry(self, *ids: int, on_progress: OnProgress | None = None, **filter: Unpack[Filter]) -> Changes:
         """Make failed or cancelled jobs ready again, with all their tries."""
-        return self._apply("retry", select(ids, filter), on_progress)
+        return self._change("retry", ids, on_progress, filter)
 
     def cancel(self, *ids: int, on_progress: OnProgress | None = None, **filter: Unpack[Filter]) -> Changes:
         """Cancel unfinished jobs. A running one is killed within about a second, unless it ends first."""
-        return self._apply("cancel", select(ids, filter), on_progress)
+        return self._change("cancel", ids, on_progress, filter)
 
     def delete(self, *ids: int, on_progress: OnProgress | None = None, **filter: Unpack[Filter]) -> Changes:
         """Remove jobs that are not running, with their history."""
-        return self._apply("delete", select(ids, filter), on_progress)
+        return self._change("delete", ids, on_progress, filter)
 
     def enqueue(
         self,
@@ -153,7 +155,7 @@ class Control:
 
     def batches(self, *, before: int | None = None, limit: int = 100) -> builtins.list[BatchInfo]:
         """Newest first."""
-        return self._call(browse.batches, NEWEST if before is None else check_id(before), limit)
+        return self._call(browse.batches, _start(before), limit)
 
     def cancel_batch(self, batch_id: int) -> BatchInfo:
         """Cancel the members that have not started. Running ones finish."""
@@ -162,54 +164,24 @@ class Control:
             pass
         return self.batch(batch_id)
 
-    def _apply(self, action: Action, selection: Selection, on_progress: OnProgress | None) -> Changes:
-        """In chunks that commit one by one, so that no lock is held for long."""
-        if selection == Selection():
-            raise InvalidSetting(f"say which jobs to {action}, by id or with a filter such as state='failed'")
-        asked: set[int] = set(selection.ids or ())
-        changed: set[int] = set()
-        for ids in self._chunks(_narrowed(selection, action)):
-            asked.update(ids)
-            changed.update(self._call(commands.apply, action, ids))
-            if on_progress:
-                on_progress(len(ids))
-        return Changes(sorted(changed), self._explain(action, sorted(asked - changed)))
-
-    def _explain(self, action: Action, skipped: Sequence[int]) -> dict[int, str]:
-        reasons = dict.fromkeys(skipped, NO_SUCH_JOB)
-        for first in range(0, len(skipped), _CHUNK):
-            for job in self._call(
-                browse.page, Selection(ids=tuple(skipped[first : first + _CHUNK])), NEWEST, _CHUNK
-            ).jobs:
-                if job.state not in APPLIES_TO[action]:
-                    reasons[job.id] = f"its state is {job.state}"
-                elif action == "retry" and job.unique_key is not None:
-                    reasons[job.id] = "an unfinished job has the same unique key"
-                else:
-                    reasons[job.id] = "it does not match the filter"
-        return reasons
-
-    def _chunks(self, selection: Selection) -> Iterator[Sequence[int]]:
-        before: int | None = None if selection.states == () else NEWEST
-        age, started = selection.older_than, time.monotonic()
-        while before:
-            if age is not None:  # so that no job grows old enough while the work goes on
-                selection = dataclasses.replace(selection, older_than=age + time.monotonic() - started)
-            ids, before = self._call(browse.matching_ids, selection, before)
-            yield from (ids[first : first + _CHUNK] for first in range(0, len(ids), _CHUNK))
+    def _change(self, action: Action, ids: Sequence[int], on_progress: OnProgress | None, filter: Filter) -> Changes:
+        return self.apply(action, ids or self.preview(action, **filter).ids, on_progress=on_progress, **filter)
 
     def _has_ended(self, job_id: int) -> bool:
         return not self._call(browse.is_unfinished, check_id(job_id))
 
 
-def _narrowed(selection: Selection, action: Action) -> Selection:
-    states = tuple(state for state in APPLIES_TO[action] if state in (selection.states or [state]))
-    return dataclasses.replace(selection, states=states)
+def _start(before: int | None) -> int:
+    return NEWEST if before is None else check_id(before)
+
+
+def _deadline(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else time.monotonic() + parse_duration(timeout)
 
 
 def _polls(job_id: int, timeout: Duration | None) -> Iterator[float]:
     """The pauses before each look: short at first, for quick jobs, and never over a quarter of a second."""
-    seconds = float("inf") if timeout is None else parse_duration(timeout)
+    seconds = math.inf if timeout is None else parse_duration(timeout)
     deadline, delay = time.monotonic() + seconds, 0.002
     yield 0
     while (left := deadline - time.monotonic()) > 0:

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from queueworker.control.ages import format_age
 from queueworker.control.fleet import Fleet, QueueInfo
+from queueworker.control.formats import format_age
 from queueworker.errors import AccessDenied, DatabaseError, SchemaError
 from queueworker.storage import health, migrate, upkeep
 from queueworker.storage.database import Database
 from queueworker.storage.fleet import WorkerInfo
 from queueworker.storage.pool import Pool
 from queueworker.storage.server import server_stats
+from queueworker.units import counted
 
 Level = Literal["ok", "warning", "problem"]
 
@@ -122,17 +123,18 @@ def _bloat(tables: Sequence[health.TableHealth]) -> Iterator[Finding]:
 def _lost_workers(workers: Sequence[WorkerInfo]) -> Iterator[Finding]:
     for worker in workers:
         if not worker.alive:
+            held = counted(worker.running, "job")
             yield Finding(
                 "workers",
                 "warning",
-                f"{worker.name} has been silent for {format_age(worker.silent_for)} and holds {_jobs(worker.running)}",
+                f"{worker.name} has been silent for {format_age(worker.silent_for)} and holds {held}",
                 "Keep a worker running: it rescues them once it has been connected for a whole lease.",
             )
 
 
 def _stalled_queues(queues: Sequence[QueueInfo]) -> Iterator[Finding]:
     for queue in queues:
-        waiting = f"{'about ' if queue.is_estimate(queue.waiting) else ''}{_jobs(queue.waiting)} waiting"
+        waiting = f"{'about ' if queue.is_estimate(queue.waiting) else ''}{counted(queue.waiting, 'job')} waiting"
         if queue.paused:
             summary = f"{queue.name} is paused, with {waiting}"
             yield Finding("queues", "warning", summary, f"queueworker queues resume {queue.name}")
@@ -151,10 +153,6 @@ def _unknown_names(pool: Pool) -> Iterator[Finding]:
             yield Finding(
                 "names",
                 "problem",
-                f"no worker of {queue} knows {name}, the name of at least {_jobs(count)} waiting there",
+                f"no worker of {queue} knows {name}, the name of at least {counted(count, 'job')} waiting there",
                 f"Deploy code that defines it, or: queueworker jobs cancel --queue {queue} --name {shlex.quote(name)}",
             )
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"

@@ -1,6 +1,5 @@
 """Which jobs a call is about, as users say it."""
 
-from collections.abc import Sequence
 from typing import TypedDict, get_args
 
 from queueworker.errors import InvalidSetting
@@ -28,7 +27,7 @@ class Filter(TypedDict, total=False):
     search: str | None
 
 
-def select(ids: Sequence[int], given: Filter) -> Selection:
+def select(given: Filter) -> Selection:
     if unknown := given.keys() - Filter.__annotations__.keys():
         raise InvalidSetting(f"there is no filter {unknown.pop()!r}; there are {', '.join(Filter.__annotations__)}")
     state, reason, batch_id = given.get("state"), given.get("reason"), given.get("batch_id")
@@ -37,7 +36,6 @@ def select(ids: Sequence[int], given: Filter) -> Selection:
             raise InvalidSetting(f"{value!r:.80} is not a {what}; there are {', '.join(choices)}")
     state = state or ("failed" if reason or given.get("error_type") else None)
     return Selection(
-        ids=tuple(map(check_id, ids)) or None,
         states=state and (state,),
         queue=_text(given.get("queue")),
         name=_text(given.get("name")),
@@ -50,15 +48,16 @@ def select(ids: Sequence[int], given: Filter) -> Selection:
     )
 
 
-def as_counted(given: Filter, seconds_ago: float) -> Filter:
-    """Without the jobs that have ended, been enqueued or grown old enough since they were counted."""
-    return given | {"older_than": (_seconds(given.get("older_than")) or 0) + max(seconds_ago, 0)}
-
-
 def check_id(value: int) -> int:
     if type(value) is not int or not 0 < value < NEWEST:
         raise InvalidSetting(f"{value!r:.80} is not an id; give the `.id` that enqueueing returned")
     return value
+
+
+def check_limit(limit: int) -> int:
+    if limit < 1:
+        raise InvalidSetting(f"limit is {limit}; it must be 1 or more")
+    return limit
 
 
 def _text(value: str | None) -> str | None:

@@ -2,19 +2,18 @@
 
 import time
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queueworker.control import Changes
-from queueworker.control.filters import as_counted
-from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id
+from queueworker.dashboard.inputs import action_of, control_of, filter_of, form_field, number, path_id, unpack_ids
 from queueworker.dashboard.links import here, redirect, way_back
-from queueworker.errors import InvalidSetting
 
 # Less than the time after which proxies commonly give up on a request.
 BULK_SECONDS = 20.0
+_MOST_FORM_BYTES = 2**20
 
 
 class _OutOfTime(Exception):
@@ -23,17 +22,19 @@ class _OutOfTime(Exception):
 
 def change_job(request: Request) -> Response:
     action, job_id = action_of(request), path_id(request)
-    changes: Changes = getattr(control_of(request), action)(job_id)
+    changes = control_of(request).apply(action, [job_id])
     if changes.skipped:
         raise HTTPException(409, f"cannot {action} job {job_id}: {changes.skipped[job_id]}")
     return redirect(request, way_back(request), done=action, changed=1)
 
 
-def change_jobs(request: Request) -> Response:
-    action, filter, as_of = action_of(request), filter_of(request), number(request, "as_of")
-    if not filter or as_of is None:
-        raise InvalidSetting(f"say which jobs to {action} on the Jobs page, and confirm the count")
-    filter = as_counted(filter, (time.time_ns() - as_of) / 1e9)
+async def change_jobs(request: Request) -> Response:
+    """The form carries the ids that were counted, so no other job can be reached, and replicas share no state."""
+    return await run_in_threadpool(_change_jobs, request, await form_field(request, "ids", _MOST_FORM_BYTES))
+
+
+def _change_jobs(request: Request, packed_ids: str) -> Response:
+    action, filter, older = action_of(request), filter_of(request), number(request, "older")
     deadline = time.monotonic() + BULK_SECONDS
 
     def stop_when_late(count: int) -> None:
@@ -41,10 +42,13 @@ def change_jobs(request: Request) -> Response:
             raise _OutOfTime
 
     try:
-        changes: Changes = getattr(control_of(request), action)(on_progress=stop_when_late, **filter)
+        changes = control_of(request).apply(action, unpack_ids(packed_ids), on_progress=stop_when_late, **filter)
     except _OutOfTime:
         return redirect(request, here(request), done="part")
-    return redirect(request, way_back(request), done=action, changed=len(changes.changed), skipped=len(changes.skipped))
+    notice = {"done": action, "changed": len(changes.changed), "skipped": len(changes.skipped)}
+    if older:
+        return redirect(request, f"/bulk/{action}", back=way_back(request), before=older, **filter, **notice)
+    return redirect(request, way_back(request), **notice)
 
 
 def pause(request: Request) -> Response:

@@ -39,7 +39,7 @@ class Trends:
         self.per_minute = self.runs / minutes / len(samples)
         self.mean_wait, self.mean_run = _mean(waits, runs), _mean(run_times, runs)
         self.throughput = self._chart([count / minutes for count in runs], formats.rate, " runs/min")
-        self.failures = self._chart([sample.unsuccessful for sample in samples], formats.count, " unsuccessful", 2)
+        self.failures = self._chart([sample.unsuccessful for sample in samples], formats.figure, " unsuccessful", 2)
         self.wait = self._chart(waits, formats.duration, steps=_ROUND_SECONDS)
         self.run_time = self._chart(run_times, formats.duration, steps=_ROUND_SECONDS)
 

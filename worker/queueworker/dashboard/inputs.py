@@ -1,7 +1,10 @@
 """What a request asks for. Control checks the values."""
 
 import re
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, cast, get_args
+from urllib.parse import parse_qs
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -40,3 +43,23 @@ def filter_of(request: Request) -> Filter:
     given: dict[str, Any] = {key: text(request, key) for key in Filter.__annotations__}
     given["batch_id"] = number(request, "batch_id")
     return cast(Filter, {key: value for key, value in given.items() if value is not None})
+
+
+async def form_field(request: Request, key: str, most_bytes: int) -> str:
+    """Empty if the form is larger. Starlette's own parser would be one more dependency."""
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > most_bytes:
+            return ""
+    return parse_qs(body.decode(errors="replace")).get(key, [""])[0]
+
+
+def pack_ids(ids: Iterable[int]) -> str:
+    """As the gaps between them, which keeps a form under the megabyte that proxies commonly allow."""
+    return ".".join(str(later - earlier) for earlier, later in pairwise([0, *sorted(ids)]))
+
+
+def unpack_ids(packed: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,19}(?:\.[0-9]{1,19})*+", packed):
+        raise InvalidSetting("the form names no jobs; choose them on the Jobs page, and confirm the count")
+    return list(accumulate(map(int, packed.split("."))))

@@ -4,12 +4,12 @@ import hashlib
 import hmac
 import time
 from collections import deque
-from urllib.parse import parse_qs
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from queueworker.dashboard.inputs import form_field
 from queueworker.dashboard.links import link, redirect, way_back
 from queueworker.dashboard.rendering import render
 
@@ -46,7 +46,7 @@ class Login:
         return render(request, "login.html", error=None)
 
     async def _sign_in(self, request: Request) -> Response:
-        given = await _read_password(request)
+        given = (await form_field(request, "password", _MOST_FORM_BYTES)).encode()
         if len(self._wrong_at) == GUESSES_PER_MINUTE and time.monotonic() - self._wrong_at[0] < 60:
             return render(request, "login.html", 429, error="Too many wrong passwords. Try again in a minute.")
         if not hmac.compare_digest(given, self._password):
@@ -69,11 +69,3 @@ class Login:
         response = redirect(request, "/login")
         response.delete_cookie(COOKIE, path=link(request, "/"))
         return response
-
-
-async def _read_password(request: Request) -> bytes:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _MOST_FORM_BYTES:
-            return b""
-    return parse_qs(body.decode(errors="replace")).get("password", [""])[0].encode()

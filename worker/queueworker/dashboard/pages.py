@@ -1,7 +1,6 @@
 """The pages, which only read. They are plain functions, so Starlette runs them in threads."""
 
 import re
-import time
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -10,13 +9,16 @@ from starlette.routing import Route
 
 from queueworker.control.filters import STATES
 from queueworker.dashboard.charts import Trends
-from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, text
+from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, pack_ids, path_id, text
 from queueworker.dashboard.links import redirect
 from queueworker.dashboard.rendering import render
 from queueworker.errors import InvalidSetting
 from queueworker.storage.failures import GROUPED
 
 PAGE_SIZE = 50
+# What one question of a bulk change covers. Older jobs get a question of their own.
+MOST_CONFIRMED = 100_000
+COUNT_SECONDS = 2.0
 SPANS = ("10m", "1h", "6h", "24h")
 
 
@@ -69,9 +71,10 @@ def failed(request: Request) -> Response:
 
 def confirm(request: Request) -> Response:
     action, filter = action_of(request), filter_of(request)
-    as_of = number(request, "as_of") or time.time_ns()
-    count, more = control_of(request).count_newest(action, **filter)
-    return render(request, "confirm.html", action=action, filter=filter, count=count, more=more, as_of=as_of)
+    before = number(request, "before")
+    preview = control_of(request).preview(action, before=before, limit=MOST_CONFIRMED, timeout=COUNT_SECONDS, **filter)
+    ids = pack_ids(preview.ids)
+    return render(request, "confirm.html", action=action, filter=filter, before=before, preview=preview, ids=ids)
 
 
 def workers(request: Request) -> Response:

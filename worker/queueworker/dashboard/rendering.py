@@ -7,6 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from queueworker.control.changes import APPLIES_TO
+from queueworker.control.formats import PAST_TENSE
 from queueworker.dashboard import formats
 from queueworker.dashboard.links import here, link, local_path, way_back
 from queueworker.units import counted
@@ -19,11 +21,11 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(formats.FILTERS)
+_templates.filters.update({each.__name__: each for each in formats.FILTERS})
+_templates.globals["applies_to"] = APPLIES_TO
 for _name in _templates.list_templates():  # compiled now, so that the first visitor does not wait for it
     _templates.get_template(_name)
 
-_DONE_TO_JOBS = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _DONE = {
     "pause": "Paused the queue. Its running jobs will finish.",
     "resume": "Resumed the queue.",
@@ -56,8 +58,8 @@ def _notice(request: Request) -> str | None:
     """Made of our own words and numbers, so that a link cannot put a message on the page."""
     query = request.query_params
     done = query.get("done", "")
-    if done not in _DONE_TO_JOBS:
+    if done not in PAST_TENSE:
         return _DONE.get(done)
     changed, skipped = (int(n) if (n := query.get(key, "")[:12]).isdecimal() else 0 for key in ("changed", "skipped"))
-    rest = f" Skipped {skipped:,}: their state has changed, or their unique key is taken." if skipped else ""
-    return f"{_DONE_TO_JOBS[done]} {counted(changed, 'job')}.{rest}"
+    rest = f" Skipped {skipped:,}: they no longer match, or their unique key is taken." if skipped else ""
+    return f"{PAST_TENSE[done]} {counted(changed, 'job')}.{rest}"

@@ -132,7 +132,7 @@ _INDEXED = """
     AND (%(finished)s::boolean IS NULL OR finished = %(finished)s::boolean)
     AND (NOT %(unsuccessful)s OR state <> 'succeeded')
 """
-_MATCHES = f"""
+MATCHES = f"""
     {_INDEXED} AND id >= %(edge)s::bigint
     AND (%(states)s::text[] IS NULL OR state = ANY (%(states)s::text[]))
     AND (%(queue)s::text IS NULL OR queue = %(queue)s::text)
@@ -178,17 +178,17 @@ def is_unfinished(database: Database, job_id: int) -> bool:
 def page(database: Database, selection: Selection, before: int, limit: int) -> Page:
     params = _window(database, selection, before) | {"limit": limit + 1}
     rows = database.query(
-        f"SELECT {_SUMMARY} FROM queueworker.any_job WHERE {_MATCHES} ORDER BY id DESC LIMIT %(limit)s", params
+        f"SELECT {_SUMMARY} FROM queueworker.any_job WHERE {MATCHES} ORDER BY id DESC LIMIT %(limit)s", params
     )
     jobs = [JobSummary(*row) for row in rows[:limit]]
     return Page(jobs, jobs[-1].id if len(rows) > limit else params["edge"] or None)
 
 
 def matching_ids(database: Database, selection: Selection, before: int) -> tuple[list[int], int | None]:
-    """The ids in one window, and where to go on."""
+    """The ids in one window, newest first, and where to go on."""
     params = _window(database, selection, before)
     [(ids,)] = database.query(
-        f"SELECT json_agg(id ORDER BY id)::text FROM queueworker.any_job WHERE {_MATCHES}", params
+        f"SELECT json_agg(id ORDER BY id DESC)::text FROM queueworker.any_job WHERE {MATCHES}", params
     )
     return msgspec.json.decode(ids or "[]"), params["edge"] or None
 
@@ -204,20 +204,26 @@ def batches(database: Database, before: int, limit: int) -> list[BatchInfo]:
     return [BatchInfo(*row) for row in rows]
 
 
-def _window(database: Database, selection: Selection, before: int) -> dict[str, Any]:
-    """The parameters of _MATCHES. `edge` is the oldest id in the window, or 0 if the window reaches the start."""
+def parameters(selection: Selection) -> dict[str, Any]:
+    """Those of MATCHES, for all jobs at once."""
     states = set(selection.states or ())
-    ids = selection.ids
-    if ids is None and states == {"running"}:
-        ids = tuple(job_id for (job_id,) in database.query("SELECT unnest(job_ids) FROM queueworker.claim"))
     finished = {state in ("succeeded", "failed", "cancelled") for state in states}
-    params = vars(selection) | {
-        "before": before,
-        "ids": None if ids is None else literals.array(ids),
-        "states": selection.states and literals.array(selection.states),
+    return vars(selection) | {
+        "before": NEWEST,
+        "edge": 0,
+        "ids": None if selection.ids is None else literals.array(selection.ids),
+        "states": None if selection.states is None else literals.array(selection.states),
         "finished": finished.pop() if len(finished) == 1 else None,
         "unsuccessful": bool(states) and states <= {"failed", "cancelled"},
     }
+
+
+def _window(database: Database, selection: Selection, before: int) -> dict[str, Any]:
+    """The parameters for one window. `edge` is its oldest id, or 0 if it reaches the start."""
+    params = parameters(selection) | {"before": before}
+    if selection.ids is None and selection.states == ("running",):
+        claimed = database.query("SELECT unnest(job_ids) FROM queueworker.claim")
+        params["ids"] = literals.array([job_id for (job_id,) in claimed])
     size = min(WINDOW, TEXT_WINDOW) if selection.search or selection.error_type else WINDOW
     sql = f"SELECT id FROM queueworker.any_job WHERE {_INDEXED} ORDER BY id DESC OFFSET {size - 1} LIMIT 1"
     edge = database.query(sql, params)

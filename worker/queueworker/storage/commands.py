@@ -1,11 +1,10 @@
 """Changing jobs, batches and queues by hand. The stored functions are in 4_control.sql."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from queueworker.errors import DatabaseError, InvalidArguments
-from queueworker.storage import literals
+from queueworker.storage.browse import MATCHES, Selection, parameters
 from queueworker.storage.database import Database
 
 Action = Literal["retry", "cancel", "delete"]
@@ -13,19 +12,19 @@ Action = Literal["retry", "cancel", "delete"]
 _DEADLOCK = "40P01"
 _BAD_VALUE = "22"
 _NUL = "22P05"
-_STATEMENTS: dict[Action, str] = {
-    "retry": "SELECT queueworker.retry(%s)",
-    "cancel": "SELECT queueworker.cancel(%s)",
-    "delete": "SELECT queueworker.delete(%s)",
+# The filter is checked by the statement that acts on it, so that a job has no round trip in which to stop matching.
+_STATEMENTS = {
+    action: f"SELECT queueworker.{action}(ARRAY(SELECT id FROM queueworker.any_job WHERE {MATCHES}))"
+    for action in get_args(Action)
 }
 
 
-def apply(database: Database, action: Action, ids: Sequence[int]) -> list[int]:
-    """Returns the ids of the jobs that it changed."""
+def apply(database: Database, action: Action, selection: Selection) -> list[int]:
+    """For a selection with ids. Returns those of the jobs that it changed."""
     retries = 5
     while True:
         try:
-            [(changed,)] = database.query(_STATEMENTS[action], (literals.array(ids),))
+            [(changed,)] = database.query(_STATEMENTS[action], parameters(selection))
             return list(changed)
         except DatabaseError as error:
             # A worker reaches a chain's next job or a batch's completion jobs only after the jobs that it ends, so no

@@ -1,0 +1,93 @@
+"""Retrying, cancelling and deleting jobs, in two steps: find the ids, then change those and no others."""
+
+import dataclasses
+import time
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from queueworker.errors import InvalidSetting
+from queueworker.storage import browse, commands
+from queueworker.storage.browse import NEWEST, Selection, State
+from queueworker.storage.commands import Action
+from queueworker.storage.pool import Pool
+
+OnProgress = Callable[[int], object]
+
+CHUNK = 1000
+NO_SUCH_JOB = "there is no such job"
+APPLIES_TO: dict[Action, tuple[State, ...]] = {
+    "retry": ("failed", "cancelled"),
+    "cancel": ("scheduled", "ready", "running"),
+    "delete": ("scheduled", "ready", "succeeded", "failed", "cancelled"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Preview:
+    ids: Sequence[int]  # newest first
+    before: int | None  # where to go on, or None at the end
+
+
+@dataclasses.dataclass(frozen=True)
+class Changes:
+    changed: list[int]
+    skipped: dict[int, str]  # with the reason for each
+
+
+def preview(
+    pool: Pool, action: Action, selection: Selection, before: int | None, limit: int | None, deadline: float
+) -> Preview:
+    if selection == Selection():
+        raise InvalidSetting(f"say which jobs to {action}, by id or with a filter such as state='failed'")
+    selection = _narrowed(selection, action)
+    ids = array("q")  # a fifth of a list's memory, and there may be millions
+    while before and selection.states:
+        found, before = pool.call(browse.matching_ids, selection, before)
+        ids.extend(found)
+        if limit and len(ids) > limit:
+            return Preview(ids[:limit], ids[limit - 1])
+        if len(ids) == limit or time.monotonic() > deadline:
+            return Preview(ids, before)
+    return Preview(ids, None)
+
+
+def apply(
+    pool: Pool, action: Action, ids: Iterable[int], selection: Selection, on_progress: OnProgress | None
+) -> Changes:
+    """In chunks that commit one by one, so that no lock is held for long."""
+    selection = _narrowed(selection, action)
+    # A retry has to begin with a chain's first job, for the rest to wait for it. The others begin with its last,
+    # since ending an earlier one would take the rest out of the selection.
+    asked = sorted(set(ids), reverse=action != "retry")
+    changed: set[int] = set()
+    for chunk in _chunks(asked):
+        changed.update(pool.call(commands.apply, action, dataclasses.replace(selection, ids=chunk)))
+        if on_progress:
+            on_progress(len(chunk))
+    skipped = sorted(job_id for job_id in asked if job_id not in changed)
+    return Changes(sorted(changed), _explain(pool, action, selection, skipped))
+
+
+def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence[int]) -> dict[int, str]:
+    reasons = dict.fromkeys(skipped, NO_SUCH_JOB)
+    for chunk in _chunks(skipped):
+        matching, _ = pool.call(browse.matching_ids, dataclasses.replace(selection, ids=chunk), NEWEST)
+        for job in pool.call(browse.page, Selection(ids=chunk), NEWEST, CHUNK).jobs:
+            if job.state not in APPLIES_TO[action]:
+                reasons[job.id] = f"its state is {job.state}"
+            elif action == "retry" and job.unique_key is not None and job.id in matching:
+                reasons[job.id] = "an unfinished job has the same unique key"
+            else:
+                reasons[job.id] = "it does not match the filter"
+    return reasons
+
+
+def _narrowed(selection: Selection, action: Action) -> Selection:
+    if action not in APPLIES_TO:
+        raise InvalidSetting(f"{action!r:.80} is not an action; there are {', '.join(APPLIES_TO)}")
+    states = tuple(state for state in APPLIES_TO[action] if state in (selection.states or [state]))
+    return dataclasses.replace(selection, states=states)
+
+
+def _chunks(ids: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    return (tuple(ids[first : first + CHUNK]) for first in range(0, len(ids), CHUNK))
