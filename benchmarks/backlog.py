@@ -25,6 +25,10 @@ INSERT INTO queueworker.activity
 SELECT now() - n * interval '10 s', 10, 0, 10, 1, 1e8, 'queue-' || queue
 FROM generate_series(1, 360) AS n, generate_series(0, %s - 1) AS queue
 """
+A_WORKER_THAT_KNOWS_NO_JOB = """
+INSERT INTO queueworker.worker (id, name, pool, queues, policies, concurrency, expires_at)
+VALUES ('worker', 'pod', 'shop/pool-0', '{queue-0}', '{}', 1, 'infinity')
+"""
 
 
 @click.command()
@@ -46,6 +50,8 @@ def main(jobs: int, pools: int) -> None:
         report("A reading of the flooded pool", lambda: reader.read_all(database, everyone[:1]))
         report(f"A reading of all {pools} pools", lambda: reader.read_all(database, everyone))
         report("The probe for due work", lambda: reader.read_due(database))
+        database.query(A_WORKER_THAT_KNOWS_NO_JOB)
+        report("A reading of the flooded pool, all names unknown", lambda: reader.read_all(database, everyone[:1]))
 
 
 def report(what: str, ask: Callable[[], object]) -> None:

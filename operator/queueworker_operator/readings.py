@@ -14,6 +14,7 @@ from queueworker_operator.pool import Problem
 class Figures:
     queues: Mapping[str, QueueStats] = field(default_factory=dict)
     needed_pods: int = 0
+    unknown_jobs: int = 0  # waiting ones whose name the pool's workers do not know; only if it is autoscaled
     peak_memory: int | None = None
     last_oom: OomFailure | None = None
     # The rest is the same for all pools of a database.

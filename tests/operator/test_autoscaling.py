@@ -112,6 +112,12 @@ def test_a_step_gives_the_jobs_as_its_reason(waiting: int, reason: str) -> None:
     assert decide(SCALING, needing(1, waiting=waiting), 0, (), 0).reason == reason
 
 
+def test_a_step_tells_unknown_jobs_from_waiting_ones() -> None:
+    reason = decide(SCALING, replace(needing(1, waiting=500), unknown_jobs=500), 0, (), 0).reason
+
+    assert reason == "0 jobs waiting, 0 running, and 500 with a name that its workers do not know"
+
+
 def test_workers_outside_any_pool_that_keep_up_leave_the_pool_at_zero_until_a_job_is_late() -> None:
     assert need(Backlog(10, run_time=1), pods(2, pool=None)) == 0
     assert need(Backlog(10, oldest_wait=31, run_time=1), pods(2, pool=None)) == 1

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from queueworker.rules.job import Policy
 from queueworker.storage import demand
 from queueworker.storage.database import Database
-from queueworker.storage.demand import Holding, holdings
+from queueworker.storage.demand import Holding, Repertoire, holdings
 from queueworker.storage.workers import Registration, deregister, register, renew
 from queueworker_operator.databases.reader import Reader, Subscription, busy_pods
 from queueworker_operator.databases.shared import Databases, SharedDatabase
@@ -35,10 +37,11 @@ def read(database: Database) -> Figures:
     return Reader("db").read_all(database, [MAIL])[MAIL]
 
 
-def start_worker(database: Database, *, lease: float = 600, pool: str = "shop/mail") -> Registration:
-    """The one that `claim_oldest` claims for."""
-    unimportant = {"name": "pod", "concurrency": 1, "memory_limit": None, "policies": {}}
-    worker = Registration(id="w", pool=pool, pod_uid="uid", queues=["mail"], lease=lease, **unimportant)
+def start_worker(database: Database, *, lease: float = 600, knows: str = "job", id: str = "w") -> Registration:
+    """By default, the one that `claim_oldest` claims for, and that knows the jobs of `add`."""
+    unimportant = {"name": "pod", "concurrency": 1, "memory_limit": None, "pod_uid": "uid"}
+    policies = {knows: Policy()}
+    worker = Registration(id=id, pool="shop/mail", queues=["mail"], lease=lease, policies=policies, **unimportant)
     register(database, worker)
     return worker
 
@@ -161,6 +164,91 @@ def test_an_apps_queues_are_remembered_until_the_spec_changes(database: Database
     deregister(database, "w")
     assert queues(1) == ["mail"]
     assert queues(2) == []
+
+
+def add_unknown(sql: Sql, count: int) -> None:
+    sql.rows(
+        """
+        INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, scheduled, args)
+        SELECT 'new', 'mail', 0, now() - interval '1 hour', now() - interval '1 hour', false, '{}'
+        FROM generate_series(1, %s)
+        """,
+        count,
+    )
+
+
+@pytest.mark.parametrize("unknown", [500, 5000])
+@pytest.mark.parametrize("priority", [-1, 0, 1])
+def test_unknown_jobs_keep_one_pod_and_hide_no_known_ones(
+    unknown: int, priority: int, sql: Sql, database: Database
+) -> None:
+    start_worker(database)
+    add_unknown(sql, unknown)
+    assert (read(database).needed_pods, read(database).unknown_jobs) == (1, unknown)
+
+    add(sql, 59, "mail", priority=priority)
+    assert (read(database).needed_pods, read(database).unknown_jobs) == (4, unknown)
+
+
+def test_an_old_unknown_job_does_not_make_known_ones_overdue(sql: Sql, database: Database) -> None:
+    start_worker(database)
+    add_unknown(sql, 1)
+    add(sql, 1, "mail", due_in=-60)
+
+    [known] = demand.known_jobs(database, demand.repertoire_by_pool(database)).values()
+
+    assert known.jobs == 1
+    assert 60 <= known.oldest_wait < 3600
+
+
+def test_known_jobs_amid_a_flood_of_unknown_ones_are_estimated_without_reading_it(
+    sql: Sql, database: MeteredDatabase, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(demand, "SAMPLE_PAGES", 300)
+    sql.rows("ANALYZE queueworker.job")
+    add_unknown(sql, 100_000)
+    sql.rows("UPDATE queueworker.job SET name = 'job' WHERE id %% 10 = %s", 0)
+
+    [known] = demand.known_jobs(database, {"pool": Repertoire(("mail",), frozenset({"job"}))}).values()
+
+    assert known.jobs == pytest.approx(10_000, rel=0.25)
+    assert database.rows_read < 25_000
+
+
+def test_a_pool_at_zero_wakes_for_an_unknown_name_and_grows_once_its_newest_worker_knows_it(
+    sql: Sql, database: Database
+) -> None:
+    reader = Reader("db")
+    start_worker(database)
+    reader.read_all(database, [MAIL])
+    deregister(database, "w")
+    assert reader.read_all(database, [MAIL])[MAIL].needed_pods == 0
+
+    add_unknown(sql, 59)
+    assert reader.read_due(database)[MAIL].needed_pods == 1
+
+    start_worker(database)
+    start_worker(database, id="newer", knows="new")
+    assert reader.read_all(database, [MAIL])[MAIL].needed_pods == 4
+
+
+def test_a_new_spec_may_know_any_name_until_its_worker_has_told(sql: Sql, database: Database) -> None:
+    reader, changed = Reader("db"), replace(MAIL, generation=2)
+    start_worker(database)
+    add_unknown(sql, 59)
+    assert reader.read_all(database, [MAIL])[MAIL].needed_pods == 1
+    deregister(database, "w")
+
+    assert reader.read_all(database, [changed])[changed].needed_pods == 4
+
+
+def test_a_pool_has_the_repertoire_of_its_newest_worker(database: Database) -> None:
+    start_worker(database, id="a", knows="old")
+    newest = replace(start_worker(database, id="b"), id="c", queues=["mail", "new"])
+    register(database, newest)
+    register(database, replace(newest, id="d", pool=None))
+
+    assert demand.repertoire_by_pool(database) == {"shop/mail": Repertoire(("mail", "new"), frozenset({"job"}))}
 
 
 def test_the_last_oom_is_found_behind_later_failures(sql: Sql, database: Database) -> None:

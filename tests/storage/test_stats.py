@@ -6,8 +6,7 @@ import pytest
 
 from queueworker.storage import stats
 from queueworker.storage.database import Database, Params, Row
-from queueworker.storage.stats import QueueStats, queue_stats, queues_by_pool
-from queueworker.storage.workers import Registration, register
+from queueworker.storage.stats import QueueStats, queue_stats
 from tests.support.sql import Sql
 
 
@@ -126,11 +125,3 @@ def test_a_long_queue_is_estimated_from_a_fraction_of_it_and_its_short_neighbour
     assert found["flood"].failed == 5000
     assert (found["mail"].waiting, found["mail"].running) == (7, 3)
     assert 2000 < database.rows_read < 20_000
-
-
-def test_a_pool_has_the_queues_of_its_newest_worker(database: Database) -> None:
-    for worker_id, pool, queues in ("a", "shop/all", ["old"]), ("b", "shop/all", ["mail", "new"]), ("c", None, ["x"]):
-        unimportant = {"name": "pod", "pod_uid": None, "concurrency": 1, "memory_limit": None, "lease": 30}
-        register(database, Registration(id=worker_id, pool=pool, queues=queues, policies={}, **unimportant))
-
-    assert queues_by_pool(database) == {"shop/all": ("mail", "new")}

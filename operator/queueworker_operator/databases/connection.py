@@ -6,6 +6,7 @@ there to whichever server the tenant names.
 
 import os
 import socket
+import tempfile
 import weakref
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any
@@ -39,8 +40,7 @@ class TenantDatabase(Database):
         self._lookups = target.lookups
         self._unresolved = _IN_PLACE_OF_DEFAULTS | self._parameters
         if target.ca:
-            # libpq takes a CA only as a file, and this needs no writable disk.
-            descriptor = os.memfd_create("ca")
+            descriptor = _nameless_file()  # libpq takes a CA only as a file
             weakref.finalize(self, os.close, descriptor)
             os.write(descriptor, target.ca)
             self._unresolved["sslrootcert"] = f"/proc/self/fd/{descriptor}"
@@ -74,6 +74,13 @@ class TenantDatabase(Database):
 
     def _unavailable(self, why: str) -> DatabaseUnavailable:
         return DatabaseUnavailable(f"cannot connect to the database at {self.address}: {why}")
+
+
+def _nameless_file() -> int:
+    """In memory, which needs no writable disk, unless this Python was built without that, as conda-forge's is."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("ca")
+    return os.open(tempfile.gettempdir(), os.O_TMPFILE | os.O_RDWR, 0o600)
 
 
 def resolve(name: str) -> list[str]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from queueworker.storage import demand
 from queueworker.storage.coverage import Coverage, coverage
 from queueworker.storage.database import Database
-from queueworker.storage.demand import Demand
+from queueworker.storage.demand import Demand, KnownJobs, Repertoire
 from queueworker.storage.failures import last_oom_failures
 from queueworker.storage.migrate import check_schema
 from queueworker.storage.server import server_stats
-from queueworker.storage.stats import QueueStats, one_snapshot, queue_stats, queues_by_pool
+from queueworker.storage.stats import QueueStats, one_snapshot, queue_stats
 from queueworker_operator.pool import PoolKey
 from queueworker_operator.readings import Figures, Reading
 from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods
@@ -26,7 +26,7 @@ class Subscription:
     queues: tuple[str, ...]  # Empty when the pool leaves the choice to its app.
     deliver: Callable[[Reading], None]
     scaling: Scaling
-    # A new spec may bring an app with other queues.
+    # A new spec may bring an app with other queues and jobs.
     generation: int = 0
     # What the app's workers reported before the operator started.
     last_queues: tuple[str, ...] = field(default=(), compare=False)
@@ -44,13 +44,13 @@ class Reader:
 
     def read_all(self, database: Database, subscriptions: Sequence[Subscription]) -> dict[Subscription, Figures]:
         check_schema(database)
-        reported = {} if all(each.queues for each in subscriptions) else queues_by_pool(database)
-        known = {(each.pool, each.generation): pool.queues for each, pool in self._pools.items()}
-        self._pools, self._waiting = {}, {}
-        for each in subscriptions:
-            remembered = known.get((each.pool, each.generation), each.last_queues)
-            queues = each.queues or reported.get(str(each.pool), remembered)
-            self._pools[each] = Consumer(str(each.pool), queues, each.scaling)
+        reported = demand.repertoire_by_pool(database)
+        earlier = {(each.pool, each.generation): pool for each, pool in self._pools.items()}
+        self._pools = {
+            each: _consumer(each, reported.get(str(each.pool)), earlier.get((each.pool, each.generation)))
+            for each in subscriptions
+        }
+        self._waiting = {}
         self._coverage = coverage(database, _queues(self._pools.values()))
         return self._read(database, self._pools)
 
@@ -72,18 +72,22 @@ class Reader:
             stats = queue_stats(database, queues)
             holdings = demand.holdings(database)
             demands = demand.queue_demand(database, queues)
+            known = demand.known_jobs(database, _repertoires(pools.values(), stats))
             ooms = last_oom_failures(database, queues)
         memory, server = demand.memory_by_pool(database), server_stats(database)
         self._waiting |= {queue: stats[queue].waiting for queue in queues}
-        backlogs = {queue: _backlog(stats[queue], demands[queue]) for queue in queues}
         everyone = list(self._pools.values())
 
         def figures(pool: Consumer) -> Figures:
+            backlogs = {
+                queue: _backlog(stats[queue], demands[queue], known.get((pool.name, queue))) for queue in pool.queues
+            }
             # A pod's size says nothing until a job has run.
             peaks = [peak for queue in pool.queues if (peak := demands[queue].peak_memory)]
             return Figures(
                 queues={queue: stats[queue] for queue in pool.queues},
                 needed_pods=needed_pods(pool, backlogs, holdings, everyone) if pool.scaling.is_autoscaled else 0,
+                unknown_jobs=sum(backlog.unknown_jobs for backlog in backlogs.values()),
                 peak_memory=max(*peaks, memory.get(pool.name, 0)) if peaks else None,
                 last_oom=max(filter(None, map(ooms.get, pool.queues)), key=lambda oom: oom.at, default=None),
                 database=self._name,
@@ -103,10 +107,30 @@ def busy_pods(database: Database, pool: PoolKey) -> dict[str, int]:
     return dict(jobs)
 
 
-def _backlog(stats: QueueStats, more: Demand) -> Backlog:
+def _consumer(subscription: Subscription, reported: Repertoire | None, earlier: Consumer | None) -> Consumer:
+    queues, names = (earlier.queues, earlier.job_names) if earlier else (subscription.last_queues, None)
+    if reported:
+        queues, names = reported.queues, reported.names
+    return Consumer(str(subscription.pool), subscription.queues or queues, subscription.scaling, names)
+
+
+def _repertoires(pools: Iterable[Consumer], stats: Mapping[str, QueueStats]) -> dict[str, Repertoire]:
+    """Of the pools whose size depends on what they know, for the queues where anything waits."""
+    return {
+        pool.name: Repertoire(tuple(queue for queue in pool.queues if stats[queue].waiting), pool.job_names)
+        for pool in pools
+        if pool.scaling.is_autoscaled and pool.job_names is not None
+    }
+
+
+def _backlog(stats: QueueStats, more: Demand, known: KnownJobs | None) -> Backlog:
     if stats.paused:
         return Backlog()
-    return Backlog(stats.waiting + more.due_schedules + more.abandoned, stats.oldest_wait, more.run_time)
+    jobs, oldest_wait = stats.waiting, stats.oldest_wait
+    if known:
+        # Both counts may be estimates, but at least one job has been seen to be unknown.
+        jobs, oldest_wait = min(known.jobs, jobs - 1), known.oldest_wait
+    return Backlog(jobs + more.due_schedules + more.abandoned, oldest_wait, more.run_time, stats.waiting - jobs)
 
 
 def _queues(pools: Iterable[Consumer]) -> set[str]:

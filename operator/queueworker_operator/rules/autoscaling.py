@@ -57,10 +57,12 @@ def decide(scaling: Scaling, reading: Reading | None, current: int, history: His
 def _need(figures: Figures, current: int) -> tuple[int, str]:
     if not figures.queues:
         return 1, "a worker has to report the app's queues"
-    waiting = sum(queue.waiting for queue in figures.queues.values() if not queue.paused)
+    unknown = figures.unknown_jobs
+    waiting = sum(queue.waiting for queue in figures.queues.values() if not queue.paused) - unknown
     running = sum(queue.running for queue in figures.queues.values())
-    if not waiting:
-        # Running jobs have their pods, some of which may be draining and no longer count as replicas.
-        needed = min(figures.needed_pods, max(current, 1))
-        return needed, "a schedule is due" if needed and not running else f"0 jobs waiting, {running} running"
-    return figures.needed_pods, f"{waiting} {'job' if waiting == 1 else 'jobs'} waiting, {running} running"
+    # Running jobs have their pods, some of which may be draining and no longer count as replicas.
+    needed = figures.needed_pods if waiting else min(figures.needed_pods, max(current, 1))
+    if needed and not (waiting or running or unknown):
+        return needed, "a schedule is due"
+    reason = f"{waiting} {'job' if waiting == 1 else 'jobs'} waiting, {running} running"
+    return needed, f"{reason}, and {unknown} with a name that its workers do not know" if unknown else reason

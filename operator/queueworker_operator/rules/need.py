@@ -38,6 +38,7 @@ class Backlog:
     jobs: int = 0
     oldest_wait: float = 0.0
     run_time: float | None = None
+    unknown_jobs: int = 0  # besides, with a name that the pool's workers do not know
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Consumer:
     name: str
     queues: tuple[str, ...]
     scaling: Scaling
+    job_names: frozenset[str] | None = None  # None until one of its workers has told them
 
 
 def needed_pods(
@@ -75,7 +77,9 @@ def needed_pods(
     # Jobs that are overdue behind long ones prove the arithmetic wrong: the mean is of quicker jobs, or a job takes
     # more than its slot, as an `alone` job does. Doubling finds the size in a few steps, whatever the cause.
     relief = min(pinned, math.ceil(overdue / scaling.slots))
-    return max(math.ceil(slots / scaling.slots), pinned + relief)
+    # More pods would pass over unknown jobs too. One runs all the same, because its image may be newer and know them.
+    on_trial = any(backlogs[queue].unknown_jobs for queue in pool.queues)
+    return max(math.ceil(slots / scaling.slots), pinned + relief, int(on_trial))
 
 
 def _lacking_slots(backlog: Backlog, holdings: Sequence[Holding], horizon: float) -> float:

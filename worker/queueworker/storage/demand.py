@@ -1,15 +1,32 @@
-"""What an autoscaler asks beyond the counts: is anything due, who holds jobs, and how long do they take."""
+"""What an autoscaler asks beyond the counts: what is due, who can run it, who holds jobs, and for how long."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from queueworker.storage import literals
-from queueworker.storage.database import Database
-from queueworker.storage.stats import one_snapshot
+from queueworker.storage.database import Database, Row
+from queueworker.storage.stats import SAMPLE_PAGES, one_snapshot
 
 # Both count periods in which a run ended, however long ago, so that the figures outlast a night at zero pods.
 RUN_TIME_PERIODS = 12
 MEMORY_PERIODS = 360
+NAMES_READ_AT_EACH_END = 1000
+
+
+@dataclass(frozen=True)
+class Repertoire:
+    """What a worker takes: jobs of these queues that have these names."""
+
+    queues: tuple[str, ...]
+    names: frozenset[str]
+
+
+@dataclass(frozen=True)
+class KnownJobs:
+    """The waiting jobs of one queue that have a name in a repertoire."""
+
+    jobs: int
+    oldest_wait: float
 
 
 @dataclass(frozen=True)
@@ -84,6 +101,41 @@ SELECT q, coalesce(due.schedules, 0) + (
 FROM unnest(%(queues)s::text[]) AS q LEFT JOIN due ON due.queue = q LEFT JOIN abandoned ON abandoned.queue = q
 """
 
+# No index has the name. But workers pass over the jobs that they do not know, so those collect at the head of their
+# priority, and known ones wait before or behind them. The two ends of a queue therefore show whether it has unknown
+# jobs, and hold its known ones as long as these are few.
+_KNOWN_AT_THE_ENDS = """
+SELECT pool, q, sum(jobs)::bigint, coalesce(sum(jobs) FILTER (WHERE name = ANY (names)), 0)::bigint,
+       coalesce(date_part('epoch', now() - min(since) FILTER (WHERE name = ANY (names))), 0)
+FROM json_to_recordset(%(asked)s) AS asked (pool text, q text, names text[]), LATERAL (
+    SELECT name, count(*) AS jobs, min(greatest(run_at, created_at)) FILTER (WHERE limit_key IS NULL) AS since FROM (
+        (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
+         WHERE queue = q AND NOT scheduled AND claim_id IS NULL ORDER BY -priority, run_at, id LIMIT %(limit)s)
+        UNION
+        (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
+         WHERE queue = q AND NOT scheduled AND claim_id IS NULL
+         ORDER BY -priority DESC, run_at DESC, id DESC LIMIT %(limit)s)
+    ) AS ends GROUP BY name
+) AS by_name
+GROUP BY pool, q
+"""
+
+# Many known jobs show in a sample of pages, which is taken once for all who ask.
+_KNOWN_IN_A_SAMPLE = """
+WITH sample AS (
+    SELECT 1 / greatest(1, pg_relation_size('queueworker.job') / current_setting('block_size')::float / %(pages)s)
+        AS share
+), by_name AS MATERIALIZED (
+    SELECT queue, name, count(*) AS jobs, min(greatest(run_at, created_at)) FILTER (WHERE limit_key IS NULL) AS since
+    FROM queueworker.job TABLESAMPLE SYSTEM ((SELECT 100 * share FROM sample)) REPEATABLE (0)
+    WHERE NOT scheduled AND claim_id IS NULL GROUP BY queue, name
+)
+SELECT pool, q, (sum(jobs) / (SELECT share FROM sample))::bigint, coalesce(date_part('epoch', now() - min(since)), 0)
+FROM json_to_recordset(%(asked)s) AS asked (pool text, q text, names text[])
+JOIN by_name ON queue = q AND name = ANY (names)
+GROUP BY pool, q
+"""
+
 
 def queues_with_due_work(database: Database, queues: Collection[str]) -> set[str]:
     """Cheap enough to ask every second."""
@@ -105,6 +157,41 @@ def queue_demand(database: Database, queues: Collection[str]) -> dict[str, Deman
     }
     with one_snapshot(database):
         return {queue: Demand(*figures) for queue, *figures in database.query(_DEMAND, params)}
+
+
+def known_jobs(database: Database, pools: Mapping[str, Repertoire]) -> dict[tuple[str, str], KnownJobs]:
+    """By pool and queue, and only where the queue also has jobs that the pool does not know."""
+
+    def ask(sql: str, pairs: Collection[tuple[str, str]]) -> list[Row]:
+        asked = literals.json([{"pool": pool, "q": queue, "names": pools[pool].names} for pool, queue in pairs])
+        params = {"asked": asked, "limit": NAMES_READ_AT_EACH_END, "pages": SAMPLE_PAGES}
+        return database.query(sql, params) if pairs else []
+
+    found, longer_than_their_ends = {}, []
+    with one_snapshot(database):
+        every_pair = {(pool, queue) for pool in pools for queue in pools[pool].queues}
+        for pool, queue, seen, known, oldest_wait in ask(_KNOWN_AT_THE_ENDS, every_pair):
+            if known < seen:
+                found[pool, queue] = KnownJobs(known, oldest_wait)
+                if seen == 2 * NAMES_READ_AT_EACH_END:
+                    longer_than_their_ends.append((pool, queue))
+        for pool, queue, known, oldest_wait in ask(_KNOWN_IN_A_SAMPLE, longer_than_their_ends):
+            at_the_ends = found[pool, queue]
+            found[pool, queue] = KnownJobs(max(known, at_the_ends.jobs), max(oldest_wait, at_the_ends.oldest_wait))
+    return found
+
+
+def repertoire_by_pool(database: Database) -> dict[str, Repertoire]:
+    """That of each pool's newest live worker, which is what one more pod would have. Others may run an older app."""
+    rows = database.query(
+        """
+        SELECT pool, queues, ARRAY(SELECT jsonb_object_keys(policies)) FROM (
+            SELECT DISTINCT ON (pool) pool, queues, policies FROM queueworker.worker
+            WHERE pool IS NOT NULL AND expires_at > now() ORDER BY pool, started_at DESC
+        ) AS newest
+        """
+    )
+    return {pool: Repertoire(tuple(queues), frozenset(names)) for pool, queues, names in rows}
 
 
 def memory_by_pool(database: Database) -> dict[str, int]:

@@ -132,15 +132,6 @@ def queue_stats(database: Database, queues: Collection[str]) -> dict[str, QueueS
     }
 
 
-def queues_by_pool(database: Database) -> dict[str, tuple[str, ...]]:
-    """The queues that each pool's newest live worker takes jobs from. A dead one may have run an older app."""
-    rows = database.query(
-        "SELECT DISTINCT ON (pool) pool, queues FROM queueworker.worker WHERE pool IS NOT NULL AND expires_at > now() "
-        "ORDER BY pool, started_at DESC"
-    )
-    return {pool: tuple(queues) for pool, queues in rows}
-
-
 @contextmanager
 def one_snapshot(database: Database) -> Iterator[None]:
     """Make the figures add up, and pin the plans: on statistics of an empty queue the planner scans the table.
