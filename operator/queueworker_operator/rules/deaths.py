@@ -4,15 +4,12 @@ import signal
 from dataclasses import dataclass
 
 from queueworker.rules import flight_record
+from queueworker.rules.blame import GUARD_AT
 from queueworker.rules.flight_record import FlightRecord
 from queueworker.storage.recovery import OomSettlement
 from queueworker_operator.pool import WORKER_CONTAINER, Manifest
 
 KILLED = 128 + signal.SIGKILL
-# The share of its limit at which a worker's memory guard fails a job as out of memory. So blaming a job from here on
-# is no harsher than the guard, and a wrong guess, which fails a job for good, needs a worker on the brink anyway.
-# A job that grows past the limit from further below between two samples is missed, and left to the lease.
-AT_THE_LIMIT = 0.95
 JOBS_NAMED = 5
 
 
@@ -87,7 +84,8 @@ def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> 
 
 def _was_at_the_limit(record: FlightRecord) -> bool:
     """Memory is sampled only while jobs run, so an idle worker's record may still show the peak of its last job."""
-    return _has_jobs(record) and 0 < record.memory.limit * AT_THE_LIMIT <= record.memory.used
+    # The guard would fail a job from here on anyway. One that jumps the limit between two samples is left to the lease.
+    return _has_jobs(record) and 0 < record.memory.limit * GUARD_AT <= record.memory.used
 
 
 def _has_jobs(record: FlightRecord) -> bool:

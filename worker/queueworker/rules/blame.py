@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from queueworker.rules.job import Outcome, Run
 from queueworker.units import format_size
 
+# The share of the limit at which the guard acts: as late as sampling allows, so that a job may use what it was given.
+GUARD_AT = 0.95
+
 
 @dataclass(frozen=True)
 class RunningJob:

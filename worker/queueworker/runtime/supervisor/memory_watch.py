@@ -8,15 +8,13 @@ from msgspec.structs import replace
 
 from queueworker.errors import InvalidSetting
 from queueworker.rules import blame
-from queueworker.rules.blame import MemoryState, RunningJob
+from queueworker.rules.blame import GUARD_AT, MemoryState, RunningJob
 from queueworker.rules.job import ClaimedJob, Outcome, Run
 from queueworker.runtime.ipc.flight_recorder import FlightRecorder
 from queueworker.runtime.supervisor.memory import Cgroup, find_subprocesses, proportional_size
 from queueworker.runtime.supervisor.slot import Slot, State, Verdict
 from queueworker.units import format_size
 
-# The share of the limit at which the guard acts: as late as sampling allows, so that a job may use what it was given.
-GUARD_AT = 0.95
 _SUBPROCESS_SCAN_INTERVAL = 0.1
 _CALIBRATION_INTERVAL = 1.0
 _OOM_KILL_MEMORY = 1.0  # seconds for which a kill by the kernel explains a SIGKILL
