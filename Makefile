@@ -2,9 +2,10 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+LOCAL_TESTS := --ignore=tests/cluster --ignore=tests/install --dist=worksteal
 
-.PHONY: help demo test lint format test-cluster chaos soak bench constraints
+.PHONY: help demo test lint format test-install test-versions test-cluster chaos soak bench constraints
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s%s\n", $$1, $$2 }' Makefile
@@ -12,8 +13,26 @@ help: ## List these commands
 demo: .venv/has-embedded .venv/has-dashboard ## Run a worker on sample jobs and show how each ended
 	@cd examples && ../$(BIN)/python -m shop.demo ../build/demo
 
-test: .venv/has-test ## Run every test that needs no cluster; ARGS go to pytest
-	$(BIN)/pytest --ignore=tests/cluster --numprocesses=auto --maxprocesses=8 --dist=worksteal $(ARGS)
+test: .venv/has-test ## Run every test that needs no cluster and no network; ARGS go to pytest
+	$(BIN)/pytest $(LOCAL_TESTS) --numprocesses=auto --maxprocesses=8 $(ARGS)
+
+test-install: .venv/has-test ## Install from a wheel and from a git URL, as an ordinary user
+	$(BIN)/pytest tests/install $(ARGS)
+
+# Four processes even on two cores, because the tests spend half their time waiting for leases and timeouts.
+# The newest Django refuses PostgreSQL 14, so its tests get the embedded one.
+test-versions: build/versions/installed ## Run the tests on the newest Python and the oldest PostgreSQL
+	TEST_POSTGRES_BIN=$(CURDIR)/$(<D)/bin $(<D)/bin/pytest $(LOCAL_TESTS) --numprocesses=4 \
+		--ignore=tests/chart --ignore=tests/dashboard/test_browser.py -m 'not postgres15' -k 'not django' $(ARGS)
+	$(<D)/bin/pytest $(LOCAL_TESTS) --numprocesses=2 -k django $(ARGS)
+
+build/versions/installed: Makefile pyproject.toml constraints.txt
+	@command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH." >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge \
+		python=3.15 pip postgresql=14
+	$(@D)/bin/python $(INSTALL) --editable '.[test]'
+	@touch $@
 
 test-cluster: .venv/has-test ## Run the tests on a throwaway Kubernetes cluster
 	tests/cluster/run $(ARGS)
@@ -51,7 +70,7 @@ constraints: $(BIN)/python ## Pin the newest version of every dependency
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing QueueWorker with its $* extra into .venv"
-	@$(INSTALL) --editable '.[$*]'
+	@$(BIN)/python $(INSTALL) --editable '.[$*]'
 	@touch $@
 
 # A failed attempt is removed, because Debian without python3-venv leaves one behind that has no pip.
