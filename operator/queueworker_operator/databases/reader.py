@@ -11,7 +11,8 @@ from queueworker.storage.demand import Demand, KnownJobs, Repertoire
 from queueworker.storage.failures import last_oom_failures
 from queueworker.storage.migrate import check_schema
 from queueworker.storage.server import server_stats
-from queueworker.storage.stats import QueueStats, one_snapshot, queue_stats
+from queueworker.storage.snapshot import one_snapshot
+from queueworker.storage.stats import QueueStats, queue_stats
 from queueworker_operator.pool import PoolKey
 from queueworker_operator.readings import Figures, Reading
 from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods

@@ -1,6 +1,6 @@
 """All SQL, and the connections that it runs on.
 
-connections    database, pool, dsn, literals, notifications, orm
+connections    database, pool, dsn, literals, notifications, orm, snapshot
 the schema     migrate, and the stored functions in migrations/
 producers      enqueue
 workers        claims, workers, running, recovery, upkeep, declarations, activity

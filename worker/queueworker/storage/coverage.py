@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from queueworker.storage import literals
 from queueworker.storage.database import Database
-from queueworker.storage.stats import one_snapshot
+from queueworker.storage.snapshot import one_snapshot
 
 # Producers choose queue names freely, and these become label values.
 MOST_UNSERVED = 20

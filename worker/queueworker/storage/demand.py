@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from queueworker.storage import literals
 from queueworker.storage.database import Database, Row
-from queueworker.storage.stats import SAMPLE_PAGES, one_snapshot
+from queueworker.storage.snapshot import one_snapshot
+from queueworker.storage.stats import SAMPLE_PAGES
 
 # Both count periods in which a run ended, however long ago, so that the figures outlast a night at zero pods.
 RUN_TIME_PERIODS = 12

@@ -7,7 +7,7 @@ from datetime import datetime
 from queueworker.storage import literals
 from queueworker.storage.browse import ERROR_SUMMARY, ERROR_TYPE, MATCHES_SEARCH
 from queueworker.storage.database import Database
-from queueworker.storage.stats import one_snapshot
+from queueworker.storage.snapshot import one_snapshot
 
 GROUPED = 20_000
 

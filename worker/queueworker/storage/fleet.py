@@ -8,7 +8,7 @@ from msgspec import Struct
 from queueworker.storage import literals
 from queueworker.storage.coverage import LATER_QUEUES, READY_QUEUES, distinct_queues
 from queueworker.storage.database import Database
-from queueworker.storage.stats import one_snapshot
+from queueworker.storage.snapshot import one_snapshot
 
 MOST_QUEUES = 1000
 LISTED_JOBS = 20

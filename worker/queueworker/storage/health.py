@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from queueworker.storage.database import Database
+from queueworker.storage.server import HOLDS_SNAPSHOT
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,11 @@ def session(database: Database) -> Session:
 
 
 def old_transactions(database: Database, seconds: float) -> list[OpenTransaction]:
-    """The oldest few that keep dead rows from being removed. A vacuum has a snapshot too, but holds back no other."""
+    """The oldest few that keep dead rows from being removed."""
     rows = database.query(
-        """
+        f"""
         SELECT pid, application_name, state, date_part('epoch', now() - xact_start) FROM pg_stat_activity
-        WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
-          AND coalesce(backend_xmin, backend_xid) IS NOT NULL AND query !~* '^vacuum'
-          AND xact_start < now() - make_interval(secs => %s)
+        WHERE {HOLDS_SNAPSHOT} AND xact_start < now() - make_interval(secs => %s)
         ORDER BY xact_start LIMIT 5
         """,
         (seconds,),

@@ -14,12 +14,13 @@ class ServerStats:
     own_connections: int = 0  # of workers, producers and the operator, to this database
 
 
-# A vacuum has a snapshot too, but holds back no other.
-_SERVER = """
-SELECT coalesce(date_part('epoch', now() - min(xact_start) FILTER (
-           WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
-             AND coalesce(backend_xmin, backend_xid) IS NOT NULL AND query !~* '^vacuum'
-       )), 0),
+# A row of pg_stat_activity that keeps dead rows from being removed, which a vacuum's own snapshot does not.
+HOLDS_SNAPSHOT = """
+datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'
+AND coalesce(backend_xmin, backend_xid) IS NOT NULL AND query !~* '^vacuum'
+"""
+_SERVER = f"""
+SELECT coalesce(date_part('epoch', now() - min(xact_start) FILTER (WHERE {HOLDS_SNAPSHOT})), 0),
        count(*) FILTER (WHERE datid IS NOT NULL AND usesysid IS NOT NULL),
        current_setting('max_connections')::integer,
        count(*) FILTER (WHERE datname = current_database() AND starts_with(application_name, 'queueworker'))

@@ -1,14 +1,12 @@
 """Read-only figures per queue, for status and metrics, at a cost that does not grow with the backlog."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from psycopg.pq import TransactionStatus
-
 from queueworker.storage import literals
 from queueworker.storage.database import Database
+from queueworker.storage.snapshot import one_snapshot
 
 EXACT_UP_TO = 100_000
 # Among more than five queues the limit is shared, so that many long queues cost no more than five.
@@ -130,27 +128,3 @@ def queue_stats(database: Database, queues: Collection[str]) -> dict[str, QueueS
         )
         for queue, (ready_or_running, due, later, failed) in counts.items()
     }
-
-
-@contextmanager
-def one_snapshot(database: Database) -> Iterator[None]:
-    """Make the figures add up, and pin the plans: on statistics of an empty queue the planner scans the table.
-
-    Inside another such block, this joins it.
-    """
-    with database.connection() as connection:
-        is_nested = connection.info.transaction_status == TransactionStatus.INTRANS
-    if is_nested:
-        yield
-        return
-    with database.transaction():
-        database.query(
-            """
-            SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
-            SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off;
-            SET LOCAL jit = off;
-            -- If this client freezes, its snapshot must not keep dead rows from being removed.
-            SET LOCAL idle_in_transaction_session_timeout = '10s';
-            """
-        )
-        yield
