@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import functools
 import os
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,19 +17,27 @@ CONCURRENCY_LIMIT = 2
 RATE_PER_SECOND = 5
 HOG_MIB = 400
 
+# Made once for each start of a worker, because a restarted container has the same name and the same pids again.
+_LIFE = secrets.token_hex(3)
+
 
 @functools.cache
 def _ledger(_pid: int) -> int:
     return os.open(os.environ["CHAOS_LEDGER"], os.O_WRONLY | os.O_APPEND)
 
 
+def _note(event: str) -> None:
+    pid = os.getpid()
+    line = f"{event} {current_job().id} {os.environ['QUEUEWORKER_POD_NAME']} {_LIFE} {pid} {time.monotonic():.6f}"
+    # A kill can tear a write that spans two pages, which lines of 64 bytes never do.
+    os.write(_ledger(pid), f"{line:63}\n".encode())
+
+
 @contextmanager
 def recorded() -> Iterator[None]:
-    pid = os.getpid()
-    run = f"{current_job().id} {os.environ['QUEUEWORKER_POD_NAME']} {pid}"
-    os.write(_ledger(pid), f"start {run} {time.monotonic()}\n".encode())
+    _note("start")
     yield
-    os.write(_ledger(pid), f"end {run} {time.monotonic()}\n".encode())
+    _note("end")
 
 
 def _sleeper(name: str, **options):

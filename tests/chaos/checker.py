@@ -1,13 +1,13 @@
 """Compares the ledger, the faults and the database's final word with what docs/life-of-a-job.md promises."""
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from tests.apps.chaos import CONCURRENCY_LIMIT, RATE_PER_SECOND
+from tests.chaos.ledger import Run
 from tests.chaos.load import Load
 from tests.chaos.stage import LEASE, Fault, Stage
 
@@ -16,14 +16,8 @@ MEANT_TO_FAIL = {"raising": "exception", "crashing": "crashed", "too_slow": "tim
 SLACK = 2.0
 # After these, a worker's jobs may be given to another. A cut, or an outage of the database, is no such excuse.
 LOSES_JOBS = ("kill", "kill supervisor", "stop", "freeze", "refuse", "hang")
-
-
-@dataclass(slots=True)
-class Run:
-    worker: str
-    pid: int
-    start: float
-    end: float | None = None
+# After these, the worker may still be running them.
+LEAVES_JOBS_RUNNING = ("freeze", "refuse", "hang")
 
 
 class Checker:
@@ -32,17 +26,19 @@ class Checker:
         # Read first, so that whatever has ended is also in the ledger.
         self._rows = self._sql.rows("SELECT id, name, state, failure_reason, worker, next_id FROM queueworker.jobs")
         self.jobs = {job.id: job for job in self._rows}
-        self.runs: dict[int, list[Run]] = defaultdict(list)
-        with stage.ledger.open() as ledger:
-            for event, job_id, worker, pid, time in map(str.split, ledger):
-                runs = self.runs[int(job_id)]
-                if event == "start":
-                    runs.append(Run(worker, int(pid), float(time)))
-                else:
-                    next(run for run in reversed(runs) if run.pid == int(pid)).end = float(time)
+        self.runs = stage.read_ledger()
+
+    def summary(self) -> str:
+        repeated = Counter(job.name for job in self._rows if len(self.runs.get(job.id, [])) > 1)
+        return (
+            f"jobs: {dict(Counter(job.state for job in self._rows))}\n"
+            f"faults: {dict(Counter(fault.kind for fault in self._faults))}\n"
+            f"ran more than once: {dict(repeated)}\n"
+            f"of those, after a whole run: {sum(any(run.end for run in runs[:-1]) for runs in self.runs.values())}"
+        )
 
     def problems(self) -> list[str]:
-        checks = (self._endings, self._repeats, self._late_results, self._limits, self._followers)
+        checks = (self._endings, self._repeats, self._overlaps, self._late_results, self._limits, self._followers)
         return [problem for check in checks for problem in check()]
 
     def _endings(self) -> Iterator[str]:
@@ -93,6 +89,12 @@ class Checker:
                     return True
                 until = max(until, fault.ended + SLACK)  # its result could not be delivered before
         return False
+
+    def _overlaps(self) -> Iterator[str]:
+        excused = {fault.worker for fault in self._faults if fault.kind in LEAVES_JOBS_RUNNING}
+        for job_id, runs in self.runs.items():
+            if any(run.end and run.end > later.start and run.worker not in excused for run, later in pairwise(runs)):
+                yield f"ran twice at once: job {job_id}, {runs}"
 
     def _late_results(self) -> Iterator[str]:
         late = self._sql.rows(

@@ -1,6 +1,7 @@
 """A mixed load, and a list of what the database has said it committed."""
 
 import random
+import time
 from contextlib import suppress
 
 from queueworker import DatabaseUnavailable, batch, chain
@@ -12,6 +13,9 @@ class Load:
         self.committed: set[int] = set()
         self.batches: list[int] = []
         self._random = random.Random(seed)
+
+    def add_these(self, *prepared) -> None:
+        self.committed.update(job.id for job in jobs.app.enqueue_many(prepared))
 
     def add(self, quick_jobs: int) -> None:
         """That many quick jobs, and a few of the other kinds. What a fault cuts off may or may not be committed."""
@@ -27,11 +31,21 @@ class Load:
             pick([jobs.alone.prepare(), jobs.hog.prepare(), *[jobs.plain.prepare()] * 6]),
         ]
         with suppress(DatabaseUnavailable):
-            enqueued = jobs.app.enqueue_many([*others, *(jobs.plain.prepare() for _ in range(quick_jobs))])
-            self.committed.update(job.id for job in enqueued)
+            self.add_these(*others, *(jobs.plain.prepare() for _ in range(quick_jobs)))
             steps = chain(jobs.plain.prepare(pause), jobs.waiting.prepare(pause), jobs.plain.prepare()).enqueue()
             self.committed.update(job.id for job in steps)
             members = [*(jobs.plain.prepare() for _ in range(20)), pick([jobs.raising, jobs.released]).prepare()]
             self.batches.append(
                 batch(members, allowed_failures=pick([0, None]), on_finish=jobs.completion.prepare()).enqueue().id
             )
+
+
+def wait_for_the_last_job(stage, timeout):
+    """Jobs that are still unfinished then are the checker's to report."""
+    unfinished = "SELECT count(*) FROM queueworker.job WHERE name <> 'tick'"
+    deadline = time.monotonic() + timeout
+    while (stage.tend() or stage.sql.value(unfinished)) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    # The schedule would go on adding jobs between the checker's readings.
+    stage.sql.rows("INSERT INTO queueworker.paused_queue (queue) VALUES ('default')")
+    time.sleep(0.5)

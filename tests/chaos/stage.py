@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from queueworker.embedded import EmbeddedPostgres
+from tests.chaos.ledger import Run, read_runs
 from tests.support.postgres import new_server
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
@@ -72,6 +73,10 @@ class Stage:
     def close(self) -> None:
         self.sql.close()
         self._stack.close()
+
+    def read_ledger(self) -> dict[int, list[Run]]:
+        with self.ledger.open() as lines:
+            return read_runs(lines)
 
     def tend(self) -> None:
         """End the faults whose time is up, and replace workers that have exited."""

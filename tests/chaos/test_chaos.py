@@ -2,14 +2,13 @@
 
 import os
 import time
-from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from tests.apps import chaos as jobs
 from tests.chaos.checker import Checker
-from tests.chaos.load import Load
+from tests.chaos.load import Load, wait_for_the_last_job
 from tests.chaos.stage import LEASE, Stage
 from tests.support.waiting import wait_until
 
@@ -24,17 +23,6 @@ def stage(private_server, commands, tmp_path, monkeypatch):
     with closing(Stage(private_server, commands, tmp_path, SEED)) as stage, closing(jobs.app):
         monkeypatch.setenv("QUEUEWORKER_DSN", stage.producer_link.dsn)
         yield stage
-
-
-def wait_for_the_last_job(stage, timeout):
-    """Jobs that are still unfinished then are the checker's to report."""
-    unfinished = "SELECT count(*) FROM queueworker.job WHERE name <> 'tick'"
-    deadline = time.monotonic() + timeout
-    while (stage.tend() or stage.sql.value(unfinished)) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    # The schedule would go on adding jobs between the checker's readings.
-    stage.sql.rows("INSERT INTO queueworker.paused_queue (queue) VALUES ('default')")
-    time.sleep(0.5)
 
 
 @pytest.mark.timeout(300 + 5 * FAULTS)
@@ -52,8 +40,7 @@ def test_every_promise_holds_under_random_faults(stage):
     wait_for_the_last_job(stage, timeout=120 + FAULTS)
 
     checker = Checker(stage, load)
-    print(Counter(fault.kind for fault in stage.faults), Counter(job.state for job in checker.jobs.values()))
-    print(sum(len(runs) > 1 for runs in checker.runs.values()), "jobs ran more than once")
+    print(checker.summary())
     assert checker.problems()[:20] == []
 
 

@@ -1,0 +1,45 @@
+"""The mixed load of tests/chaos on real pools under random faults. The seed fixes the choices, not the timing."""
+
+import os
+import time
+
+import pytest
+
+from tests.chaos.load import Load, wait_for_the_last_job
+from tests.cluster.chaos_checker import ClusterChecker
+from tests.cluster.chaos_stage import ClusterStage
+from tests.cluster.cluster import OPERATOR, Namespace, Operator
+from tests.support.sql import Sql
+
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "10"))
+JOBS = int(os.environ.get("CHAOS_JOBS", "10000"))
+LOADS_PER_FAULT = 2
+SECONDS_BETWEEN_LOADS = 1
+
+
+@pytest.mark.timeout(400 + 20 * FAULTS)
+def test_every_promise_holds_while_pods_are_deleted_rolled_and_run_out_of_memory(
+    shop: Namespace, operator: Operator, sql: Sql, load_app
+) -> None:
+    jobs, load = load_app("chaos"), Load(SEED)
+    stage = ClusterStage(shop, operator, sql, load, SEED)
+    stage.start()
+
+    # The mixed load alone comes too slowly to reach the rate limit.
+    load.add_these(*(jobs.rated.prepare() for _ in range(2 * jobs.RATE_PER_SECOND * FAULTS)))
+    for _ in range(FAULTS):
+        for _ in range(LOADS_PER_FAULT):
+            time.sleep(SECONDS_BETWEEN_LOADS)
+            stage.tend()
+            load.add(JOBS // FAULTS // LOADS_PER_FAULT)
+        stage.strike()
+    operator.kubectl("rollout", "status", f"deployment/{OPERATOR}")
+    wait_for_the_last_job(stage, timeout=180 + 5 * FAULTS)
+    stage.wait_for_workers()
+
+    checker = ClusterChecker(stage, load)
+    print(checker.summary())
+    assert checker.problems()[:20] == []
+    assert any(job.failure_reason == "oom_killed" for job in checker.jobs.values())
+    assert "Traceback" not in operator.log()
