@@ -170,3 +170,11 @@ def test_replayed_long_jobs_are_never_interrupted() -> None:
 
     assert result.interrupted == 0
     assert result.longest_wait < replay.SCALING.target_wait
+
+
+def test_a_pool_leaves_nothing_to_a_peer_that_does_not_know_its_jobs() -> None:
+    first, second = (Consumer(name, ("mail",), SCALING, frozenset({name})) for name in "ab")
+    backlogs = {"mail": Backlog(50, oldest_wait=1, run_time=1)}
+
+    assert needed_pods(second, backlogs, [], [first, second]) == needed_pods(second, backlogs, []) > 0
+    assert needed_pods(second, backlogs, [], [replace(first, job_names=frozenset("ab")), second]) == 0

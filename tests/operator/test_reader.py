@@ -201,10 +201,32 @@ def test_an_old_unknown_job_does_not_make_known_ones_overdue(sql: Sql, database:
     assert 60 <= known.oldest_wait < 3600
 
 
+def test_a_few_known_jobs_between_unknown_ones_are_counted_exactly(
+    sql: Sql, database: Database, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(demand, "SAMPLE_PAGES", 3)
+    add_unknown(sql, 3100)
+    sql.rows("UPDATE queueworker.job SET name = 'job' WHERE id BETWEEN 1501 AND 1600")
+
+    [known] = demand.known_jobs(database, {"pool": Repertoire(("mail",), frozenset({"job"}))}).values()
+
+    assert known.jobs == 100
+
+
+def test_one_unknown_job_does_not_hide_the_known_ones_that_no_worker_has_promoted(sql: Sql, database: Database) -> None:
+    start_worker(database)
+    add(sql, 59, "mail")
+    sql.rows("UPDATE queueworker.job SET scheduled = true")
+    add_unknown(sql, 1)
+
+    assert (read(database).needed_pods, read(database).unknown_jobs) == (4, 1)
+
+
 def test_known_jobs_amid_a_flood_of_unknown_ones_are_estimated_without_reading_it(
     sql: Sql, database: MeteredDatabase, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(demand, "SAMPLE_PAGES", 300)
+    monkeypatch.setattr(demand, "NAMES_READ", (1000,))
     sql.rows("ANALYZE queueworker.job")
     add_unknown(sql, 100_000)
     sql.rows("UPDATE queueworker.job SET name = 'job' WHERE id %% 10 = %s", 0)

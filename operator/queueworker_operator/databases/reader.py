@@ -17,7 +17,7 @@ from queueworker_operator.pool import PoolKey
 from queueworker_operator.readings import Figures, Reading
 from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods
 
-# A longer queue is too dear to count every second, and its pools are growing already.
+# A longer queue is too dear to count every second, and its pools are awake already.
 PROBED_UP_TO = 10_000
 
 

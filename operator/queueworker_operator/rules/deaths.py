@@ -84,7 +84,7 @@ def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> 
 
 def _was_at_the_limit(record: FlightRecord) -> bool:
     """Memory is sampled only while jobs run, so an idle worker's record may still show the peak of its last job."""
-    # The guard would fail a job from here on anyway. One that jumps the limit between two samples is left to the lease.
+    # No harsher than the guard, where that is on. A job that jumps the limit between two samples is left to the lease.
     return _has_jobs(record) and 0 < record.memory.limit * GUARD_AT <= record.memory.used
 
 

@@ -50,6 +50,10 @@ class Consumer:
     scaling: Scaling
     job_names: frozenset[str] | None = None  # None until one of its workers has told them
 
+    def covers(self, other: "Consumer") -> bool:
+        """Whether it can run all jobs of the other, as far as is known."""
+        return self.job_names is None or other.job_names is None or other.job_names <= self.job_names
+
 
 def needed_pods(
     pool: Consumer, backlogs: Mapping[str, Backlog], holdings: Sequence[Holding], pools: Sequence[Consumer] = ()
@@ -63,7 +67,7 @@ def needed_pods(
         backlog = backlogs[queue]
         if not backlog.jobs:
             continue
-        peers = [each for each in pools if queue in each.queues and each.name != pool.name]
+        peers = [each for each in pools if queue in each.queues and each.name != pool.name and each.covers(pool)]
         offered = sum(_offered_slots(peer, pool, backlog, holdings) for peer in peers)
         lacking = _lacking_slots(backlog, [each for each in holdings if each.queue == queue], scaling.horizon)
         slots += max(0, lacking - offered)

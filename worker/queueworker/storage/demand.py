@@ -11,7 +11,8 @@ from queueworker.storage.stats import SAMPLE_PAGES
 # Both count periods in which a run ended, however long ago, so that the figures outlast a night at zero pods.
 RUN_TIME_PERIODS = 12
 MEMORY_PERIODS = 360
-NAMES_READ_AT_EACH_END = 1000
+# Jobs whose names are read at each end of a queue. The second look is only for a queue with unknown names.
+NAMES_READ = (1000, 25_000)
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,9 @@ FROM json_to_recordset(%(asked)s) AS asked (pool text, q text, names text[]), LA
         (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
          WHERE queue = q AND NOT scheduled AND claim_id IS NULL
          ORDER BY -priority DESC, run_at DESC, id DESC LIMIT %(limit)s)
+        UNION
+        (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
+         WHERE queue = q AND scheduled AND held_for IS NULL AND run_at <= now() ORDER BY run_at LIMIT 2 * %(limit)s)
     ) AS ends GROUP BY name
 ) AS by_name
 GROUP BY pool, q
@@ -129,7 +133,7 @@ WITH sample AS (
 ), by_name AS MATERIALIZED (
     SELECT queue, name, count(*) AS jobs, min(greatest(run_at, created_at)) FILTER (WHERE limit_key IS NULL) AS since
     FROM queueworker.job TABLESAMPLE SYSTEM ((SELECT 100 * share FROM sample)) REPEATABLE (0)
-    WHERE NOT scheduled AND claim_id IS NULL GROUP BY queue, name
+    WHERE claim_id IS NULL AND (NOT scheduled OR (held_for IS NULL AND run_at <= now())) GROUP BY queue, name
 )
 SELECT pool, q, (sum(jobs) / (SELECT share FROM sample))::bigint, coalesce(date_part('epoch', now() - min(since)), 0)
 FROM json_to_recordset(%(asked)s) AS asked (pool text, q text, names text[])
@@ -163,20 +167,22 @@ def queue_demand(database: Database, queues: Collection[str]) -> dict[str, Deman
 def known_jobs(database: Database, pools: Mapping[str, Repertoire]) -> dict[tuple[str, str], KnownJobs]:
     """By pool and queue, and only where the queue also has jobs that the pool does not know."""
 
-    def ask(sql: str, pairs: Collection[tuple[str, str]]) -> list[Row]:
+    def ask(sql: str, pairs: Collection[tuple[str, str]], limit: int = 0) -> list[Row]:
         asked = literals.json([{"pool": pool, "q": queue, "names": pools[pool].names} for pool, queue in pairs])
-        params = {"asked": asked, "limit": NAMES_READ_AT_EACH_END, "pages": SAMPLE_PAGES}
+        params = {"asked": asked, "limit": limit, "pages": SAMPLE_PAGES}
         return database.query(sql, params) if pairs else []
 
-    found, longer_than_their_ends = {}, []
+    found = {}
+    uncounted = {(pool, queue) for pool in pools for queue in pools[pool].queues}
     with one_snapshot(database):
-        every_pair = {(pool, queue) for pool in pools for queue in pools[pool].queues}
-        for pool, queue, seen, known, oldest_wait in ask(_KNOWN_AT_THE_ENDS, every_pair):
-            if known < seen:
-                found[pool, queue] = KnownJobs(known, oldest_wait)
-                if seen == 2 * NAMES_READ_AT_EACH_END:
-                    longer_than_their_ends.append((pool, queue))
-        for pool, queue, known, oldest_wait in ask(_KNOWN_IN_A_SAMPLE, longer_than_their_ends):
+        for limit in NAMES_READ:
+            rows, uncounted = ask(_KNOWN_AT_THE_ENDS, uncounted, limit), set()
+            for pool, queue, seen, known, oldest_wait in rows:
+                if known < seen:
+                    found[pool, queue] = KnownJobs(known, oldest_wait)
+                    if seen >= 2 * limit:
+                        uncounted.add((pool, queue))
+        for pool, queue, known, oldest_wait in ask(_KNOWN_IN_A_SAMPLE, uncounted):
             at_the_ends = found[pool, queue]
             found[pool, queue] = KnownJobs(max(known, at_the_ends.jobs), max(oldest_wait, at_the_ends.oldest_wait))
     return found
