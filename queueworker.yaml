@@ -1,5 +1,5 @@
 # Two pools of the example app. They need an image built from Dockerfile.worker, and a Secret:
-#   kubectl create secret generic shop-db --from-literal=url=postgresql://USER:PASSWORD@HOST/DATABASE
+#   kubectl create secret generic shop-db --from-literal=url='postgresql://USER:PASSWORD@HOST/DATABASE'
 apiVersion: queueworker.dev/v1alpha1
 kind: QueueWorker
 metadata:

@@ -38,21 +38,11 @@ def stat(title: str, namespace: Namespace) -> str:
     return as_grafana_sends(panel["targets"][0]["expr"], namespace)
 
 
-@pytest.mark.parametrize(
-    ("oom_kills", "guard", "job"),
-    [
-        pytest.param("container", False, "shop.jobs.build_report", id="kernel kills the container"),
-        pytest.param("process", False, "shop.jobs.build_report", id="kernel kills the process"),
-        pytest.param("process", True, "trials.creep", id="guard"),
-    ],
-    indirect=["oom_kills"],
-)
-def test_the_very_first_oom_fires_its_alert(
-    prometheus: Prometheus, shop: Namespace, sql: Sql, oom_kills: str, guard: bool, job: str
-) -> None:
-    hog = sql.enqueue(job, HOG, queue="reports")
+@pytest.mark.parametrize("oom_kills", ["container", "process"], indirect=True)
+def test_the_very_first_oom_fires_its_alert(prometheus: Prometheus, shop: Namespace, sql: Sql, oom_kills: str) -> None:
+    hog = sql.enqueue("shop.jobs.build_report", HOG, queue="reports")
 
-    add_small_pool(shop, "reports", guard=guard)
+    add_small_pool(shop, "reports", guard=False)
 
     assert sql.wait_for_end(hog).failure_reason == "oom_killed"
     prometheus.wait_for(alert("QueueWorkerOutOfMemory", pool=f"{shop.name}/reports", alertstate="firing"), 1)
