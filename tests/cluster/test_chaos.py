@@ -40,6 +40,6 @@ def test_every_promise_holds_while_pods_are_deleted_rolled_and_run_out_of_memory
 
     checker = ClusterChecker(stage, load)
     print(checker.summary())
-    assert checker.problems()[:20] == []
+    assert not (problems := checker.problems()), "\n".join(problems[:100])
     assert any(job.failure_reason == "oom_killed" for job in checker.jobs.values())
     assert "Traceback" not in operator.log()

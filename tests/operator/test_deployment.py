@@ -95,6 +95,7 @@ def test_a_template_that_makes_another_choice_replaces_ours_instead_of_blending_
     assert variable in worker_with(env=[variable])["env"]
     assert pod_template(template={"spec": {"volumes": [volume]}})["spec"]["volumes"] == [volume]
     assert probe.keys() == {"exec", "periodSeconds", "failureThreshold", "timeoutSeconds"}
+    assert worker_with(lifecycle={"preStop": {"sleep": {"seconds": 5}}})["lifecycle"]["preStop"].keys() == {"sleep"}
 
 
 def test_null_removes_a_default() -> None:

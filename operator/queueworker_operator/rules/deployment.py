@@ -17,6 +17,9 @@ SECONDS_TO_IMPORT_THE_APP = 300
 SECRET_VERSION = f"{GROUP}/secret-version"
 CA_DIRECTORY = "/etc/queueworker/database"
 CA_FILE = "ca.crt"
+# The kernel drops a signal for which PID 1 has no handler yet, and the kubelet sends SIGTERM only once. So a pod that
+# was deleted as it started would take jobs until it is killed. SIGTERM is the bit 0x4000 of SigCgt.
+UNTIL_SIGTERM_IS_HEARD = "while grep -q '^SigCgt:.*[0-389ab]...$' /proc/1/status; do sleep 0.1; done"
 
 
 def secret_version(pool: Pool, secret: Manifest | None) -> str | None:
@@ -127,6 +130,7 @@ def _container(pool: Pool) -> Manifest:
         # Patient, because a kill interrupts jobs, and jobs can starve the supervisor of CPU.
         "livenessProbe": _probe("/healthz", period=10, failures=6),
         "readinessProbe": _probe("/readyz", period=5, failures=2),
+        "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", UNTIL_SIGTERM_IS_HEARD]}}},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

@@ -12,14 +12,15 @@ MERGE_KEYS = {
 }
 # Each of these holds a choice, such as `value` or `valueFrom`, and a blend of two choices is invalid.
 REPLACED_WHOLE = {"env", "volumes"}
-PROBE_ACTIONS = {"exec", "grpc", "httpGet", "tcpSocket"}
+# What a probe or a lifecycle hook does.
+ACTIONS = {"exec", "grpc", "httpGet", "sleep", "tcpSocket"}
 
 
 def merge(ours: Any, theirs: Any, field: str = "") -> Any:
     """Merge mappings by key and the lists above by item. Anything else of theirs replaces ours, and null removes it."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        if theirs.keys() & PROBE_ACTIONS:
-            ours = {key: value for key, value in ours.items() if key in theirs or key not in PROBE_ACTIONS}
+        if theirs.keys() & ACTIONS:
+            ours = {key: value for key, value in ours.items() if key in theirs or key not in ACTIONS}
         merged = ours | {key: merge(ours.get(key), value, key) for key, value in theirs.items()}
         return {key: value for key, value in merged.items() if value is not None}
     if field in MERGE_KEYS and isinstance(ours, list) and isinstance(theirs, list):
