@@ -119,9 +119,8 @@ def test_a_search_that_runs_out_of_time_says_so_and_how_to_go_on(dsn, sql, monke
     assert found("--timeout=1h") == (0, [newest, oldest])
 
 
-def test_arguments_that_may_be_too_deep_to_indent_are_still_shown(cli, sql):
+def test_arguments_that_are_too_deep_to_indent_are_shown_as_stored(cli, sql):
     job_id = sql.value("SELECT queueworker.enqueue('deep', %s::jsonb)", f'{{"a": {"[" * 3000}{"]" * 3000}}}')
 
-    # How deep is too deep depends on the version of Python.
-    assert "[[[[" in "".join(cli.run("jobs", "show", job_id).stdout.split())
-    assert "[[[[" in "".join(cli.run("jobs", "show", job_id, "--json").stdout.split())
+    assert "[[[[" in cli.run("jobs", "show", job_id).stdout
+    assert "[[[[" in cli.run("jobs", "show", job_id, "--json").stdout

@@ -1,10 +1,13 @@
 """How the doctor, the command line and the dashboard put things for people."""
 
+import re
 from datetime import UTC, datetime
+from itertools import accumulate
 
 import msgspec
 
 PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
+_DEEPEST_INDENTED = 50
 
 
 def format_age(seconds: float) -> str:
@@ -28,6 +31,10 @@ def relative(moment: datetime) -> str:
 
 
 def indented(json: str, indent: int = 2) -> str:
+    """Deep nesting is left as it is: its indentation would grow with the square of the depth."""
+    brackets = re.sub(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', "", json)
+    if max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0) > _DEEPEST_INDENTED:
+        return json
     try:
         return msgspec.json.format(json, indent=indent)
     except (msgspec.DecodeError, RecursionError):  # PostgreSQL accepts more than msgspec does
