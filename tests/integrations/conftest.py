@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-# Django 6 needs Python 3.12. CI names this folder on such a Python, and then nothing in it can be left out.
+# Django 6 needs Python 3.12. `make test-versions` has one.
 collect_ignore = [] if find_spec("django.tasks") else ["django6"]
 
 DJANGO_SETTINGS = "tests.integrations.apps.project.settings"
