@@ -85,3 +85,21 @@ def test_a_second_one_in_the_same_folder_is_told_why_it_cannot_start(start_dev, 
     assert second.wait() == 1
     assert re.fullmatch(r"Error: an embedded database is already running in .*\n", second.output)
     assert first.running
+
+
+def test_a_restart_on_broken_code_keeps_the_database_and_goes_on_after_the_fix(start_dev, commands, tmp_path):
+    source, good = tmp_path / "mine.py", "import queueworker\napp = queueworker.App()\n"
+    source.write_text(good)
+    dev, dsn = start_dev("mine:app")
+    source.write_text(good + "def typo(\n")
+
+    assert commands.start("workers", "restart", dsn=dsn, yes=True).wait() == 0
+    dev.wait_for_output("Waiting for a fix")
+    with closing(Sql(dsn)) as sql:
+        job_id = sql.enqueue("mine.hello")
+    source.write_text(good + "@app.job\ndef hello(): pass\n")
+
+    wait_until(lambda: dev.output.count("is taking jobs") == 2, "the worker to be back")
+    assert "SyntaxError" in dev.output
+    with closing(Sql(dsn)) as sql:
+        assert sql.wait_for_end(job_id).state == "succeeded"
