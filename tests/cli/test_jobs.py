@@ -124,3 +124,13 @@ def test_arguments_that_are_too_deep_to_indent_are_shown_as_stored(cli, sql):
 
     assert "[[[[" in cli.run("jobs", "show", job_id).stdout
     assert "[[[[" in cli.run("jobs", "show", job_id, "--json").stdout
+
+
+def test_an_age_without_a_unit_deletes_nothing(cli, sql):
+    sql.enqueue("recent")
+    sql.rows("UPDATE queueworker.job SET created_at = now() - interval '1h'")
+
+    result = CliRunner().invoke(main, ["jobs", "delete", "--older-than=30", "--yes", f"--dsn={sql.dsn}"])
+
+    assert (result.exit_code, len(sql.jobs())) == (2, 1)
+    assert "needs a unit, such as 30d" in result.output

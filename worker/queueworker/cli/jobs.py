@@ -11,7 +11,7 @@ import click
 
 from queueworker.cli.base import Exit, confirm, connect, dsn_option, json_option, stacked, yes_option
 from queueworker.cli.completion import queue_names, reasons, states
-from queueworker.cli.parameters import DURATION, ID, TEXT
+from queueworker.cli.parameters import AGE, DURATION, ID, TEXT
 from queueworker.cli.text import print_json
 from queueworker.errors import InvalidSetting, QueueWorkerError
 from queueworker.units import counted
@@ -24,12 +24,12 @@ _EXPLAINED = 10
 _filters = stacked(
     click.option("--state", shell_complete=states, help="scheduled, ready, running, succeeded, failed or cancelled."),
     click.option("--queue", type=TEXT, shell_complete=queue_names, help="In this queue."),
-    click.option("--name", type=TEXT, help="With this name, such as shop.jobs.send_receipt."),
+    click.option("--name", type=TEXT, help="With this full name, such as shop.jobs.send_receipt."),
     click.option("--reason", shell_complete=reasons, help="Failed for this reason, such as oom_killed."),
     click.option("--error-type", type=TEXT, help="Failed with this exception, such as ValueError."),
     click.option("--batch", "batch_id", type=ID, help="Members of this batch."),
-    click.option("--older-than", type=DURATION, help="Ended, or else enqueued, longer ago than this, such as 30d."),
-    click.option("--newer-than", type=DURATION, help="Ended, or else enqueued, within this time."),
+    click.option("--older-than", type=AGE, help="Ended, or else enqueued, longer ago than this, such as 30d."),
+    click.option("--newer-than", type=AGE, help="Ended, or else enqueued, within this time."),
     click.option("--search", type=TEXT, help="With this text in the name, or the start of the arguments or error."),
 )
 
@@ -157,7 +157,7 @@ def _report(action: Action, changes: Changes, as_json: bool) -> None:
         which = f"job {changed[0]}" if len(changed) == 1 else counted(len(changed), "job")
         click.echo(f"{PAST_TENSE[action]} {which}.")
     elif not skipped:
-        click.echo(f"No job matches; {applies}.")
+        click.echo(f"No job matches all the filters; {applies}.")
     if not skipped:
         return
     if not as_json and len(skipped) <= _EXPLAINED:

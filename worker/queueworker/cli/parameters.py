@@ -40,6 +40,12 @@ def _lease(text: str) -> float:
     return seconds
 
 
+def _age(text: str) -> float:
+    if (seconds := parse_duration(text)) and not text.strip()[-1].isalpha():  # meant as days, it would delete too much
+        raise InvalidSetting(f"{text!r} needs a unit, such as 30d, 12h or 90s")
+    return seconds
+
+
 def _id(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19 and int(text)):
         raise InvalidSetting(f"{text!r:.80} is not an id; give a number such as those in `queueworker jobs list`")
@@ -59,6 +65,7 @@ def _time(text: str) -> datetime:
     raise InvalidSetting(f"{text!r:.80} is not a time with a zone; write 2030-01-31T09:00Z or 2030-01-31T09:00+01:00")
 
 
+AGE = Parsed("duration", _age)
 DURATION = Parsed("duration", parse_duration)
 ID = Parsed("id", _id)
 LEASE = Parsed("duration", _lease)
