@@ -121,3 +121,11 @@ def test_a_password_that_breaks_the_url_is_not_echoed(server, password):
         enqueue_on(f"postgresql://postgres:{password}@127.0.0.1:{server.port}/postgres")
 
     assert SECRET not in whole_traceback(refusal)
+
+
+def test_a_connection_among_the_arguments_is_pointed_to_options():
+    @App().job
+    def send(order_id: int) -> None: ...
+
+    with pytest.raises(InvalidArguments, match=r"write \.options\(connection=…\)"):
+        send.enqueue(1, connection=object())

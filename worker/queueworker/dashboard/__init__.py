@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
         raise
     raise QueueWorkerError(
         f"the dashboard needs {error.name}, which is not installed; install QueueWorker with its `dashboard` extra: "
-        "pip install '.[dashboard]' in a clone of its repository"
+        "pip install '/path/to/queueworker[dashboard]'"
     ) from None
 
 __all__ = ["create_dashboard"]

@@ -52,6 +52,7 @@ class Arguments:
         try:
             encoded = encode(values)
         except ENCODING_ERRORS:
+            self._check_call((), values)
             raise self._refusal(next(unencodable(values))) from None
         if len(encoded) > MAX_ARGS_BYTES:
             raise self._refusal(
