@@ -5,10 +5,10 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
 LOCAL_TESTS := --ignore=tests/cluster --ignore=tests/install --dist=worksteal
 
-.PHONY: help demo test lint format test-install test-versions test-cluster chaos soak bench constraints
+.PHONY: help demo test lint format test-install test-versions test-cluster chaos chaos-cluster soak bench constraints
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s%s\n", $$1, $$2 }' Makefile
 
 demo: .venv/has-embedded .venv/has-dashboard ## Run a worker on sample jobs and show how each ended
 	@cd examples && ../$(BIN)/python -m shop.demo ../build/demo
@@ -39,6 +39,9 @@ test-cluster: .venv/has-test ## Run the tests on a throwaway Kubernetes cluster
 
 chaos: .venv/has-test ## Run a million jobs through 500 random faults; CHAOS_SEED picks other ones
 	CHAOS_JOBS=1000000 CHAOS_FAULTS=500 $(BIN)/pytest tests/chaos -rP --show-capture=stdout $(ARGS)
+
+chaos-cluster: .venv/has-test ## Run 100,000 jobs through 60 pod deletions, rollouts, OOMs and operator restarts
+	CHAOS_JOBS=100000 CHAOS_FAULTS=60 tests/cluster/run tests/cluster/test_chaos.py -rP --show-capture=stdout $(ARGS)
 
 soak: .venv/has-test ## Run a steady load for half an hour, and check that nothing keeps growing
 	$(BIN)/pytest tests/chaos/soak.py -rP --show-capture=stdout

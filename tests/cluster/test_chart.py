@@ -36,9 +36,7 @@ def test_with_a_chosen_namespace_the_notes_start_a_pool_there_and_the_operator_h
 ) -> None:
     operator.install(f"--set=namespaces={{{shop.name}}}")
     shop.kubectl("delete", "secret/shop-db")
-    notes = helm(operator, "get", "notes", "queueworker").replace(
-        "postgresql://USER:PASSWORD@HOST/DATABASE", f"'{dsn}'"
-    )
+    notes = helm(operator, "get", "notes", "queueworker").replace("postgresql://USER:PASSWORD@HOST/DATABASE", dsn)
 
     run("bash", "-e", stdin=notes[notes.index("kubectl") : notes.index("If it does not")])
 
