@@ -21,8 +21,8 @@ from queueworker.storage.claims import Results
 from queueworker.storage.database import LOCK_TIMEOUT
 from queueworker.storage.workers import Registration
 
-# After a commit, results gather for this many seconds unless there are this many. Both keep the wait for the
-# commit in flight and then for their own well under 50 ms.
+# After a commit, results gather for so many seconds or until there are enough. A result waits for the commit in
+# flight and then for its own, and both together have to stay under 50 ms.
 _LINGER = 0.015
 _ENOUGH = 1000
 # Return values wait in the supervisor's memory, and go to the database in one statement.
