@@ -7,21 +7,22 @@ import subprocess
 from pathlib import Path
 
 from tests.cluster.cluster import ROOT, CommandFailed, run
+from tests.docs import manual
 
-MANUAL = ROOT / "docs/kubernetes.md"
 CLUSTER = ROOT / "tests/cluster/run"
 # Nothing is pulled from it: the node is given the images under these names.
 REGISTRY = "registry.example.com"
 
 
 def blocks(heading: str, language: str) -> list[str]:
-    [section] = re.findall(rf"^## {heading}\n(.*?)(?=^## |\Z)", MANUAL.read_text(), re.MULTILINE | re.DOTALL)
-    return re.findall(rf"^```{language}\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
+    return [block.text for block in manual.blocks("docs/kubernetes.md", language) if block.section == heading]
 
 
 def commands(heading: str) -> list[str]:
     """Each as printed, with its continuation lines."""
-    return [command for block in blocks(heading, "sh") for command in re.split(r"(?<!\\)\n", block) if command]
+    found = [command for block in blocks(heading, "sh") for command in re.split(r"(?<!\\)\n", block) if command]
+    assert found, f"The manual has no commands under {heading!r}"
+    return found
 
 
 class Terminal:
