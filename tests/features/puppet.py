@@ -17,11 +17,9 @@ class Puppet:
             id=uuid.uuid4().hex[:16],
             name="puppet",
             app=app,
-            pool=None,
             pod_uid="pod",
             queues=["default"],
             concurrency=1,
-            memory_limit=None,
             lease=3600,
             policies={name: Policy(limit=limit) for name, limit in limits.items()},
         )

@@ -19,11 +19,8 @@ def database(dsn):
     worker = workers.Registration(
         id="me",
         name="me",
-        pool=None,
-        pod_uid=None,
         queues=["default"],
         concurrency=1,
-        memory_limit=None,
         lease=3600,
         policies={},
     )

@@ -44,11 +44,8 @@ class Store:
             workers.Registration(
                 id="me",
                 name="me",
-                pool=None,
-                pod_uid=None,
                 queues=["a", "b"],
                 concurrency=1,
-                memory_limit=None,
                 lease=HOUR,
                 policies={"job": Policy()},
             ),

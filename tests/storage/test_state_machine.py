@@ -111,7 +111,6 @@ class JobLife(RuleBasedStateMachine):
         registration = workers.Registration(
             id=name,
             name=name,
-            pool=None,
             pod_uid="pod",
             queues=QUEUES,
             concurrency=3,
