@@ -21,6 +21,7 @@ VIEWS = [
 ]
 # Columns that version 2 drops or rewrites. The views show what the first two meant.
 REPLACED = {"job": {"scheduled", "held_for"}, "claim": {"number"}, "worker": {"renewed_at"}}
+RENAMED = {"job_limit": "job_rule"}
 
 
 def job(stage, key):
@@ -65,7 +66,7 @@ def test_a_full_database_says_the_same_afterwards_and_its_work_finishes(at_versi
     assert [sql.rows(view) for view in VIEWS] == views
     for table, before in rows.items():
         kept = before[0].keys() - REPLACED.get(table, set())
-        after = contents(sql, table)
+        after = contents(sql, RENAMED.get(table, table))
         assert [{c: row[c] for c in kept} for row in after] == [{c: row[c] for c in kept} for row in before], table
 
     control = Control.connect(stage.dsn)

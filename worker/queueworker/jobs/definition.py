@@ -109,7 +109,8 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
         check_job_function(function)
         check_fit(function, settings.middleware)
         settings = _fit_to(function, settings)
-        super().__init__(self, Placement(name, settings.queue, settings.priority), None)
+        rule = msgspec.json.encode(settings.policy.rule).decode() if settings.policy.rule else None
+        super().__init__(self, Placement(name, settings.queue, settings.priority, rule=rule), None)
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.name = name

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 
 class Limit(Struct, frozen=True):
@@ -13,6 +14,13 @@ class Limit(Struct, frozen=True):
     rate_count: int | None = None
     rate_window: float | None = None
     key_args: dict[str, Any] = {}
+    limit_group: str | None = None
+
+
+class Rule(Limit, frozen=True):
+    """The options of a job name that the database applies, to the jobs of every producer. A row of job_rule."""
+
+    fair_args: dict[str, Any] | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -31,6 +39,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     unique_until_started: bool = False
     has_hook: bool = False
     limit: Limit | None = None
+    fair_args: dict[str, Any] | None = None  # the arguments whose values take turns, with their defaults
+
+    @property
+    def rule(self) -> Rule | None:
+        rule = Rule(**asdict(self.limit or Limit()), fair_args=self.fair_args)
+        return None if rule == Rule() else rule
 
 
 class JobKind(Struct, frozen=True):

@@ -26,6 +26,7 @@ class Placement(Struct, frozen=True, gc=False):
     delay: float = 0.0  # from now by the database's clock, when there is no run_at
     unique_key: str | None = None
     meta: str | None = None  # a JSON object of strings
+    rule: str | None = None  # a Rule as JSON. It holds while no worker has declared one.
     follows: bool = False  # in a chain, it waits for the job before it
 
 

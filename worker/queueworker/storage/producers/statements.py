@@ -20,23 +20,24 @@ _BYTES_PER_STATEMENT = 8 * 1024 * 1024
 # Every value is sent as text. The casts say so for asyncpg, which would otherwise want the type of the column.
 _PLACED = b"""$1, $2, $3::text::integer,
     coalesce($4::text::timestamptz, statement_timestamp() + make_interval(secs => $5::text::double precision)), $6"""
-_ADD_ALIKE = b"SELECT queueworker.add_jobs(%b, $7, $8::text::bigint)::text" % _PLACED
-_ADD_UNIQUE = b"SELECT queueworker.add_unique_job(%b, $9, $7, $8::text::bigint)::text" % _PLACED
+_ADD_ALIKE = b"SELECT queueworker.add_jobs(%b, $7, $9::text::bigint, $8::text::jsonb)::text" % _PLACED
+_ADD_UNIQUE = b"SELECT queueworker.add_unique_job(%b, $10, $7, $9::text::bigint, $8::text::jsonb)::text" % _PLACED
 _ADD_MIXED = b"""
-SELECT CASE WHEN unique_key IS NULL THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint)
-            ELSE queueworker.add_unique_job(name, queue, priority, due, args, unique_key, meta, $2::text::bigint)
-       END::text
+SELECT CASE WHEN unique_key IS NULL
+    THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint, rule::jsonb)
+    ELSE queueworker.add_unique_job(name, queue, priority, due, args, unique_key, meta, $2::text::bigint, rule::jsonb)
+END::text
 FROM json_to_recordset($1::text::json) AS g (
     name text, queue text, priority integer, run_at timestamptz, delay double precision, unique_key text,
-    meta text, args text
+    meta text, rule text, args text
 ), coalesce(run_at, statement_timestamp() + make_interval(secs => delay)) AS due
 """
 _ADD_CHAIN = (
     b"""
-WITH head AS MATERIALIZED (SELECT queueworker.add_jobs(%b, $7) AS added)
+WITH head AS MATERIALIZED (SELECT queueworker.add_jobs(%b, $7, NULL, $8::text::jsonb) AS added)
 SELECT added::text FROM head
 UNION ALL
-SELECT queueworker.add_steps((added -> 'ids' ->> 0)::bigint, $8::text::json)::text FROM head
+SELECT queueworker.add_steps((added -> 'ids' ->> 0)::bigint, $9::text::json)::text FROM head
 """
     % _PLACED
 )
@@ -115,6 +116,7 @@ def _params(placement: Placement, args: bytes) -> tuple[bytes | None, ...]:
         raw_json(placement.delay),
         args,
         _bytes(placement.meta),
+        _bytes(placement.rule),
     )
 
 

@@ -11,10 +11,11 @@ import msgspec
 
 from queueworker.errors import DatabaseError
 from queueworker.rules.cron import next_tick
-from queueworker.rules.job import Limit
+from queueworker.rules.job import Rule
 from queueworker.rules.new_job import Schedule
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import LOCK_TIMEOUT, Database
+from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers.registry import Registration
 
 _NO_NEWER_WORKER_KNOWS_IT = """NOT EXISTS (
@@ -26,29 +27,24 @@ _NO_NEWER_WORKER_KNOWS_IT = """NOT EXISTS (
 _NO_NEWER_WORKER_DISAGREES = """NOT EXISTS (
     SELECT FROM queueworker.worker other, queueworker.worker me
     WHERE me.id = %(me)s AND other.expires_at > now() AND other.started_at > me.started_at
-    AND other.policies -> %(name)s::text -> 'limit' <> me.policies -> %(name)s::text -> 'limit'
+    AND other.policies -> %(name)s::text <> me.policies -> %(name)s::text
 )"""
 
-# Jobs that the old limit parked have to be looked at again.
-_RECHECK = """
-INSERT INTO queueworker.limit_check (due_at, name, limit_key, queue)
-SELECT DISTINCT now(), name, limit_key, queue FROM queueworker.job
-WHERE name = %(name)s AND waits_for = 'limit' AND EXISTS (SELECT FROM changed)
-"""
-_SET_LIMIT = f"""
+_RULE_COLUMNS = ", ".join(Rule.__struct_fields__)
+_SET_RULE = resolve(f"""
 WITH changed AS (
-    INSERT INTO queueworker.job_limit (name, concurrency, rate_count, rate_window, key_args)
-    SELECT %(name)s, %(concurrency)s, %(rate_count)s, %(rate_window)s, %(key_args)s WHERE {_NO_NEWER_WORKER_DISAGREES}
-    ON CONFLICT (name) DO UPDATE SET concurrency = excluded.concurrency, rate_count = excluded.rate_count,
-        rate_window = excluded.rate_window, key_args = excluded.key_args
-    RETURNING 1
-) {_RECHECK}
-"""
-_DROP_LIMIT = f"""
+    INSERT INTO queueworker.job_rule (name, {_RULE_COLUMNS})
+    SELECT %(name)s, {_RULE_COLUMNS} FROM jsonb_populate_record(NULL::queueworker.job_rule, %(rule)s)
+    WHERE {_NO_NEWER_WORKER_DISAGREES}
+    ON CONFLICT (name) DO UPDATE SET ({_RULE_COLUMNS}) = (SELECT {_RULE_COLUMNS} FROM (SELECT excluded.*) AS new)
+    RETURNING name
+) SELECT routine.recheck(name) FROM changed
+""")
+_DROP_RULE = resolve(f"""
 WITH changed AS (
-    DELETE FROM queueworker.job_limit WHERE name = %(name)s AND {_NO_NEWER_WORKER_KNOWS_IT} RETURNING 1
-) {_RECHECK}
-"""
+    DELETE FROM queueworker.job_rule WHERE name = %(name)s AND {_NO_NEWER_WORKER_KNOWS_IT} RETURNING name
+) SELECT routine.recheck(name) FROM changed
+""")
 
 _SET_SCHEDULE = f"""
 INSERT INTO queueworker.schedule AS s (name, queue, cron, timezone, app, next_run_at)
@@ -81,17 +77,12 @@ _TICK_AGAIN = timedelta(seconds=1)
 
 
 def declare_limits(database: Database, worker: Registration) -> None:
-    rows = database.query("SELECT name, concurrency, rate_count, rate_window, key_args FROM queueworker.job_limit")
-    stored = {name: Limit(*fields) for name, *fields in rows}
+    rows = database.query("SELECT name, to_json(job_rule) FROM queueworker.job_rule")
+    stored = {name: msgspec.convert(rule, Rule) for name, rule in rows}
     for name, policy in worker.policies.items():
-        if policy.limit == stored.get(name):
-            continue
-        params: dict[str, object] = {"name": name, "me": worker.id}
-        if policy.limit:
-            fields = msgspec.structs.asdict(policy.limit) | {"key_args": literals.json(policy.limit.key_args)}
-            database.query(_SET_LIMIT, params | fields)
-        else:
-            database.query(_DROP_LIMIT, params)
+        if policy.rule != stored.get(name):
+            params = {"name": name, "me": worker.id, "rule": literals.json(policy.rule)}
+            database.query(_SET_RULE if policy.rule else _DROP_RULE, params)
 
 
 def keep_schedules(database: Database, worker: Registration, schedules: Mapping[str, Schedule]) -> float | None:

@@ -3,14 +3,14 @@
 -- Add jobs that differ only in their arguments. p_args has chr(30) between those, which JSON cannot contain.
 CREATE OR REPLACE FUNCTION queueworker.add_jobs(
     p_name text, p_queue text, p_priority integer, p_run_at timestamptz, p_args text,
-    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL
+    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL, p_rule jsonb DEFAULT NULL
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := statement_timestamp();
     v_run_at timestamptz := coalesce(p_run_at, v_now);
     v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
     v_ids bigint[];
-    v_parked boolean;
+    v_lined_up boolean;
 BEGIN
     IF strpos(p_args, chr(30)) > 0 THEN
         WITH inserted AS (
@@ -25,21 +25,21 @@ BEGIN
         VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args)
         RETURNING ARRAY[id] INTO v_ids;
     END IF;
-    v_parked := v_waits_for IS NULL AND routine.park_if_limited(p_name, v_ids);
+    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(p_name, p_rule, v_ids);
     RETURN json_build_object('ids', v_ids);
 END $$;
 
 -- Add a job unless an unfinished one has its name and key. It waits for a twin that is not yet committed.
 CREATE OR REPLACE FUNCTION queueworker.add_unique_job(
     p_name text, p_queue text, p_priority integer, p_run_at timestamptz, p_args text, p_unique_key text,
-    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL
+    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL, p_rule jsonb DEFAULT NULL
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := statement_timestamp();
     v_run_at timestamptz := coalesce(p_run_at, v_now);
     v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
     v_id bigint;
-    v_parked boolean;
+    v_lined_up boolean;
 BEGIN
     LOOP  -- again only if the twin ended between the two statements
         INSERT INTO queueworker.job
@@ -53,7 +53,7 @@ BEGIN
             RETURN json_build_object('ids', ARRAY[v_id], 'duplicate', true);
         END IF;
     END LOOP;
-    v_parked := v_waits_for IS NULL AND routine.park_if_limited(p_name, ARRAY[v_id]);
+    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(p_name, p_rule, ARRAY[v_id]);
     RETURN json_build_object('ids', ARRAY[v_id]);
 END $$;
 

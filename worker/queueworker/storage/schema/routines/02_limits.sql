@@ -24,8 +24,8 @@ SET enable_seqscan = off SET jit = off AS $$
     WITH parked AS (
         UPDATE queueworker.job j
         SET waits_for = 'limit', lane = '',
-            limit_key = routine.limit_key(args, (SELECT key_args FROM queueworker.job_limit l WHERE l.name = j.name))
-        WHERE id = ANY (p_ids) AND EXISTS (SELECT FROM queueworker.job_limit l WHERE l.name = j.name OFFSET 0)
+            limit_key = routine.limit_key(args, (SELECT key_args FROM queueworker.job_rule l WHERE l.name = j.name))
+        WHERE id = ANY (p_ids) AND EXISTS (SELECT FROM queueworker.job_rule l WHERE l.name = j.name OFFSET 0)
         RETURNING name, limit_key, queue
     )
     INSERT INTO queueworker.limit_check (due_at, name, limit_key, queue)
@@ -57,7 +57,7 @@ BEGIN
     SELECT clock_timestamp() + make_interval(secs => l.rate_window), j.name, j.limit_key
     -- The test of limit_key stays outside, or the planner may read a whole index of limited jobs.
     FROM (SELECT name, limit_key FROM queueworker.job WHERE id = ANY (p_ids) OFFSET 0) AS j
-    JOIN queueworker.job_limit l USING (name) WHERE l.rate_window IS NOT NULL AND j.limit_key IS NOT NULL;
+    JOIN queueworker.job_rule l USING (name) WHERE l.rate_window IS NOT NULL AND j.limit_key IS NOT NULL;
 END $$;
 
 -- parked -> due, for as many jobs of one key as its limits allow. Returns when to look again, or null if only the
@@ -65,7 +65,7 @@ END $$;
 CREATE FUNCTION routine.admit_key(p_name text, p_key text) RETURNS timestamptz LANGUAGE plpgsql AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    l queueworker.job_limit;  -- all null once the limit has been dropped, or has other keys
+    l queueworker.job_rule;  -- all null once the limit has been dropped, or has other keys
     v_places integer;
     v_starts integer;
     v_next_start timestamptz;
@@ -79,7 +79,7 @@ BEGIN
         SELECT ctid FROM queueworker.limit_check WHERE name = p_name AND limit_key = p_key LIMIT 10000
         FOR UPDATE SKIP LOCKED
     ));
-    SELECT * INTO l FROM queueworker.job_limit
+    SELECT * INTO l FROM queueworker.job_rule
     WHERE name = p_name AND left(routine.limit_key('{}', key_args), 8) = left(p_key, 8);
     -- One statement, so that a job which is being claimed counts either as unclaimed or as started.
     SELECT l.concurrency - admitted.total, l.rate_count - admitted.unclaimed - started.total, started.first_expiry
@@ -142,3 +142,9 @@ BEGIN
     END LOOP;
     RETURN true;
 END $$;
+
+-- After the rule of a name has changed, look again at the jobs that the old one has parked.
+CREATE FUNCTION routine.recheck(p_name text) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO queueworker.limit_check (due_at, name, limit_key, queue)
+    SELECT DISTINCT now(), name, limit_key, queue FROM queueworker.job WHERE name = p_name AND waits_for = 'limit'
+$$;

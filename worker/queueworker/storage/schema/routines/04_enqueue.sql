@@ -34,9 +34,26 @@ BEGIN
     RETURN v_id;
 END $$;
 
--- A claim would park new limited jobs too, but until then the autoscaler would count them.
-CREATE FUNCTION routine.park_if_limited(p_name text, p_ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
+-- The rule that workers have declared for the name, or else the one that the producer has sent. Without one, all null.
+CREATE FUNCTION routine.rule_for(p_name text, p_sent jsonb) RETURNS queueworker.job_rule LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    r queueworker.job_rule;
 BEGIN
-    PERFORM routine.park(p_ids) FROM queueworker.job_limit WHERE name = p_name;
-    RETURN FOUND;
+    SELECT * INTO r FROM queueworker.job_rule WHERE name = p_name;
+    IF NOT FOUND AND p_sent IS NOT NULL THEN
+        r := jsonb_populate_record(r, p_sent);
+        r.name := p_name;
+    END IF;
+    RETURN r;
+END $$;
+
+-- A claim would line these jobs up too, but only once it has reached them. Returns whether they have a rule.
+CREATE FUNCTION routine.line_up_new(p_name text, p_sent jsonb, p_ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    r queueworker.job_rule := routine.rule_for(p_name, p_sent);
+BEGIN
+    IF r.name IS NOT NULL THEN
+        PERFORM routine.park(p_ids);
+    END IF;
+    RETURN r.name IS NOT NULL;
 END $$;

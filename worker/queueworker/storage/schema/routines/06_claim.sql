@@ -62,7 +62,7 @@ BEGIN
     SELECT draining_for, ARRAY(SELECT queue FROM queueworker.paused_queue),
            ARRAY(SELECT draining_for FROM queueworker.worker WHERE NOT p_room.empty AND draining_for IS NOT NULL AND expires_at > now()),
            ARRAY(SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL AND finished_at IS NULL),
-           ARRAY(SELECT name FROM queueworker.job_limit)
+           ARRAY(SELECT name FROM queueworker.job_rule)
     INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.limited
     FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp();
     IF NOT FOUND THEN

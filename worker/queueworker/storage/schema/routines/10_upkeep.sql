@@ -34,7 +34,7 @@ BEGIN
             bookmark := least(bookmark, v_last);
             v_next := now();
         END IF;
-        IF EXISTS (SELECT FROM queueworker.job_limit) THEN  -- parked rows move, so the update below misses them
+        IF EXISTS (SELECT FROM queueworker.job_rule) THEN  -- parked rows move, so the update below misses them
             PERFORM routine.park(ARRAY(SELECT id FROM queueworker.job WHERE ctid = ANY (v_tids)));
         END IF;
         UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_tids);

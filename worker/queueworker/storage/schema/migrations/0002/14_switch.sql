@@ -24,6 +24,13 @@ UPDATE queueworker.claim c
 SET remaining = (SELECT count(*) FROM queueworker.job j WHERE j.id = ANY (c.job_ids) AND j.claim_id = c.id);
 ALTER TABLE queueworker.claim ALTER remaining SET NOT NULL;
 
+-- The options of a job name that the database applies, as workers have declared them. The columns are rules.job.Rule.
+ALTER TABLE queueworker.job_limit RENAME TO job_rule;
+ALTER INDEX queueworker.job_limit_pkey RENAME TO job_rule_pkey;
+ALTER TABLE queueworker.job_rule
+    ADD limit_group text COLLATE "C",
+    ADD fair_args jsonb;  -- the arguments whose values take turns, each with its default
+
 -- Version 1 kept its routines under plain names. Those that are not listed here are replaced by the interface.
 IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
     DROP ROUTINE
