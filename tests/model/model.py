@@ -8,7 +8,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tests.model.cases import Case
 from tests.model.job import UNFINISHED, WAITING, Claim, Job
@@ -181,7 +181,7 @@ class Model:
         if job.state == "failed" and job.call.name in WITH_A_HOOK:
             self.hooks.append(job.id)
         if job.state != "succeeded":
-            later = [step for step in self._later_steps(job, UNFINISHED) if step.state in WAITING]
+            later = list(takewhile(lambda step: step.held_for, self._later_steps(job, WAITING)))
             self.note(Case.STEP_CANCELLED, later)
             self._cancel_waiting(later)
         elif (step := self.jobs.get(job.next_id)) and step.held_for:

@@ -103,13 +103,13 @@ def test_a_full_database_says_the_same_afterwards_and_its_work_finishes(at_versi
     assert sql.rows("SELECT * FROM queueworker.claim") == []
 
 
-def test_an_upgraded_schema_is_a_fresh_one_and_two_functions_for_old_producers(at_version_1, sql):
+def test_an_upgraded_schema_is_a_fresh_one_and_three_functions_for_old_producers(at_version_1, sql):
     at_version_1.add_ballast()
 
     at_version_1.migrate()
 
     upgraded = shape(at_version_1.sql)
-    del upgraded["routine insert_jobs/9"], upgraded["routine seal_batch/0"]
+    del upgraded["routine insert_jobs/9"], upgraded["routine seal_batch/0"], upgraded["routine enqueue_of_version_1/6"]
     assert upgraded == shape(sql)
 
 

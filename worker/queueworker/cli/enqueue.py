@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     from queueworker.rules.new_job import Enqueued
 
 
+def _pairs(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    if any("=" not in pair for pair in pairs):
+        raise click.BadParameter("write KEY=VALUE, such as source=cli")
+    return dict(pair.split("=", 1) for pair in pairs) or None
+
+
 @click.command()
 @click.argument("name")
 @click.argument("args", default="{}")
@@ -31,6 +37,10 @@ if TYPE_CHECKING:
 @click.option("--priority", type=click.IntRange(-(10**9), 10**9), metavar="INTEGER", help="Higher runs first.")
 @click.option("--delay", type=DURATION, help="Run it after this long.")
 @click.option("--run-at", type=TIME, help="Run it at this time, such as 2030-01-31T09:00Z.")
+@click.option("--expires", type=DURATION, help="Cancel it if it has not started this long after it was due.")
+@click.option("--timeout", type=DURATION, help="Stop a run after this long.  [default: the job's own]")
+@click.option("--tries", type=int, help="Most runs in all.  [default: the job's own]")
+@click.option("--meta", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="For job.meta. May be repeated.")
 @click.option("--wait", type=DURATION, help="Wait this long for it to end, and print its result.")
 @json_option
 @app_dsn_option

@@ -37,7 +37,7 @@ _filters = stacked(
 
 @click.group()
 def jobs() -> None:
-    """Find, inspect, retry, cancel and delete jobs."""
+    """Find and inspect jobs, and retry, cancel, delete or run them now."""
 
 
 @jobs.command("list")
@@ -88,7 +88,9 @@ def show(job_id: int, full: bool, as_json: bool, dsn: Dsn | None) -> None:
 
 
 def _add_change(action: Action, help: str) -> None:
-    @jobs.command(action, help=f"{help}\n\nGive ids, or filters: then it counts the jobs and asks first.")
+    @jobs.command(
+        action.replace("_", "-"), help=f"{help}\n\nGive ids, or filters: then it counts the jobs and asks first."
+    )
     @click.argument("ids", metavar="[ID]...", type=ID, nargs=-1)
     @_filters
     @click.option("--dry-run", is_flag=True, help="Only count the jobs that the filters select.")
@@ -96,8 +98,10 @@ def _add_change(action: Action, help: str) -> None:
     @json_option
     @dsn_option
     def change(ids: tuple[int, ...], dry_run: bool, yes: bool, as_json: bool, dsn: Dsn | None, **filter: Any) -> None:
+        from queueworker.control.changes import verb
+
         if not ids and all(value is None for value in filter.values()):
-            raise InvalidSetting(f"say which jobs to {action}, by id or with a filter such as --queue or --state")
+            raise InvalidSetting(f"say which jobs to {verb(action)}, by id or with a filter such as --queue or --state")
         if ids and dry_run:
             raise InvalidSetting("--dry-run counts what filters select; leave out the ids, or use `jobs show`")
         control = connect(dsn)
@@ -120,19 +124,20 @@ def _preview(control: Control, action: Action, filter: dict[str, Any]) -> Sequen
 
 
 def _describe(action: Action, count: int, filter: dict[str, Any]) -> str:
-    from queueworker.control.changes import APPLIES_TO
+    from queueworker.control.changes import APPLIES_TO, verb
 
     if state := filter["state"] or ("failed" if filter["reason"] or filter["error_type"] else None):
-        return f"{action} {counted(count, f'{state} job')}"
-    return f"{action} {counted(count, 'job')} ({', '.join(APPLIES_TO[action])})"
+        return f"{verb(action)} {counted(count, f'{state} job')}"
+    return f"{verb(action)} {counted(count, 'job')} ({', '.join(APPLIES_TO[action])})"
 
 
 def _apply(control: Control, action: Action, ids: Sequence[int], filter: dict[str, Any]) -> Changes:
     from queueworker.cli import display
+    from queueworker.control.changes import verb
 
     done = 0
     try:
-        with display.progress(action.capitalize(), len(ids)) as advance:
+        with display.progress(verb(action).capitalize(), len(ids)) as advance:
 
             def on_progress(count: int) -> None:
                 nonlocal done
@@ -151,7 +156,7 @@ def _report(action: Action, changes: Changes, as_json: bool) -> None:
     from queueworker.control.formats import PAST_TENSE
 
     changed, skipped = changes.changed, changes.skipped
-    applies = f"{action} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
+    applies = f"{action.replace('_', '-')} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
     if as_json:
         print_json(changes)
     elif changed:
@@ -172,4 +177,5 @@ def _report(action: Action, changes: Changes, as_json: bool) -> None:
 
 _add_change("retry", "Run failed or cancelled jobs again, with all their tries.")
 _add_change("cancel", "Cancel unfinished jobs, and kill those that are running.")
+_add_change("run_now", "Make scheduled jobs due now, even those that wait for other jobs.")
 _add_change("delete", "Remove jobs that are not running, with their history.")

@@ -1,4 +1,4 @@
-"""Retrying, cancelling and deleting jobs, in two steps: find the ids, then change those and no others."""
+"""What people do to jobs, in two steps: find the ids, then change those and no others."""
 
 import dataclasses
 import time
@@ -19,6 +19,7 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "retry": ("failed", "cancelled"),
     "cancel": ("scheduled", "ready", "running"),
     "delete": ("scheduled", "ready", "succeeded", "failed", "cancelled"),
+    "run_now": ("scheduled",),
 }
 
 
@@ -34,12 +35,17 @@ class Changes:
     skipped: dict[int, str]  # with the reason for each
 
 
+def verb(action: Action) -> str:
+    return "bring forward" if action == "run_now" else action
+
+
 def preview(
     pool: Pool, action: Action, selection: Selection, before: int | None, limit: int | None, deadline: float
 ) -> Preview:
-    if selection == Selection():
-        raise InvalidSetting(f"say which jobs to {action}, by id or with a filter such as state='failed'")
-    selection = _narrowed(selection, action)
+    given, selection = selection, _narrowed(selection, action)
+    if given == Selection():
+        example = f"state={APPLIES_TO[action][0]!r}"
+        raise InvalidSetting(f"say which jobs to {verb(action)}, by id or with a filter such as {example}")
     ids = array("q")  # a fifth of a list's memory, and there may be millions
     while before and selection.states:
         found, before = pool.call(browse.matching_ids, selection, before)
@@ -73,7 +79,9 @@ def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence
     for chunk in _chunks(skipped):
         matching, _ = pool.call(browse.matching_ids, dataclasses.replace(selection, ids=chunk), NEWEST)
         for job in pool.call(browse.page, Selection(ids=chunk), NEWEST, CHUNK).jobs:
-            if job.state not in APPLIES_TO[action]:
+            if action == "run_now" and job.state == "ready":
+                reasons[job.id] = f"it is due already, and waits for {'its limit' if job.held_for else 'a worker'}"
+            elif job.state not in APPLIES_TO[action]:
                 reasons[job.id] = f"its state is {job.state}"
             elif action == "retry" and job.unique_key is not None and job.id in matching:
                 reasons[job.id] = "an unfinished job has the same unique key"

@@ -14,6 +14,7 @@ from queueworker.control.doctor import Finding, examine
 from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
+from queueworker.rules.call_options import stored_meta
 from queueworker.rules.encoding import encode_without_annotations, refusal
 from queueworker.rules.models import load_model
 from queueworker.rules.names import DEFAULT_QUEUE, check_job_name, check_queue
@@ -101,6 +102,10 @@ class Control:
         """Remove jobs that are not running, with their history."""
         return self._change("delete", ids, on_progress, filter)
 
+    def run_now(self, *ids: int, on_progress: OnProgress | None = None, **filter: Unpack[Filter]) -> Changes:
+        """Make scheduled jobs due now, also those that wait for other jobs. Limits and pauses still hold."""
+        return self._change("run_now", ids, on_progress, filter)
+
     def enqueue(
         self,
         name: str,
@@ -110,6 +115,10 @@ class Control:
         priority: int = 0,
         delay: Duration | None = None,
         run_at: datetime | None = None,
+        timeout: Duration | None = None,
+        tries: int | None = None,
+        expires: Duration | None = None,
+        meta: Mapping[str, str] | None = None,
     ) -> int:
         """By name, without the job's code: its options are unknown, and only a worker can check the arguments."""
         if run_at is not None and (delay is not None or run_at.utcoffset() is None):
@@ -120,7 +129,10 @@ class Control:
         if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > MAX_PRIORITY:
             raise refusal(name, f"priority must be between {-MAX_PRIORITY} and {MAX_PRIORITY}")
         queue = check_queue(DEFAULT_QUEUE if queue is None else queue)
-        placement = Placement(name, queue, priority, run_at, 0 if delay is None else parse_duration(delay))
+        seconds = 0 if delay is None else parse_duration(delay)
+        placement = Placement(
+            name, queue, priority, run_at, seconds, meta=stored_meta(None, meta, timeout, tries, expires)
+        )
         return self._call(insert, [NewJob(placement, encode_without_annotations(name, dict(args)))])[0].id
 
     def doctor(self, *, snapshot_age: Duration = "5m") -> builtins.list[Finding]:

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import msgspec
 
-PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
+PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "run_now": "Brought forward"}
 _DEEPEST_INDENTED = 50
 
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection
 
-CALL_OPTIONS = ("connection", "queue", "priority", "delay", "run_at")
+CALL_OPTIONS = ("connection", "queue", "priority", "delay", "run_at", "timeout", "tries", "expires", "meta")
 
 _BACKOFF = "give @app.job backoff=, a duration or a list of them; without it the wait doubles from 2 s, with jitter"
 _DATABASE = "one PostgreSQL holds the jobs and their results; give App(dsn=), or set QUEUEWORKER_DSN"
@@ -14,18 +14,18 @@ _JSON = "arguments are always JSON, rebuilt from the function's annotations"
 
 _CELERY_OPTIONS = {
     "max_retries": "give @app.job tries=, which counts the first run too, so max_retries=3 is tries=4",
-    "autoretry_for": _RETRY,
+    "autoretry_for": "give @app.job retry_on=, and tries= for how often",
     "dont_autoretry_for": _RETRY,
     "retry_kwargs": _RETRY,
     "default_retry_delay": _BACKOFF,
     "retry_backoff": _BACKOFF,
     "retry_backoff_max": _BACKOFF,
     "retry_jitter": _BACKOFF,
-    "time_limit": "give @app.job timeout=",
+    "time_limit": "give timeout= to @app.job or .options()",
     "soft_time_limit": "give @app.job timeout=, which raises in the job, and timeout_grace= for the time to clean up",
     "countdown": "write .options(delay=…).enqueue(…)",
     "eta": "write .options(run_at=…).enqueue(…)",
-    "expires": "pass a deadline as an argument, and check it in the job",
+    "headers": "write .options(meta=…).enqueue(…), and read queueworker.current_job().meta in the job",
     "args": "give the arguments to .enqueue(…)",
     "kwargs": "give the arguments to .enqueue(…)",
     "task_id": "the database picks the id; to keep out duplicates, give @app.job unique=",

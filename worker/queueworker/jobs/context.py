@@ -7,11 +7,12 @@ import msgspec
 from msgspec import Struct
 
 from queueworker.errors import QueueWorkerError
+from queueworker.rules.call_options import OURS, users_part
 from queueworker.rules.job import ClaimedJob
 from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
-_COMPLETES = "queueworker.batch"
+_COMPLETES = f"{OURS}batch"
 
 
 class Host(Protocol):
@@ -56,13 +57,14 @@ class Job(Struct, gc=False):
 
     @property
     def meta(self) -> dict[str, str]:
-        """What the functions of `@app.meta` returned when the job was enqueued."""
-        return self._claimed.meta or {}
+        """What the functions of `@app.meta` returned when the job was enqueued, and the `meta` of its call."""
+        return users_part(self._claimed.meta or {})
 
     @property
     def batch_id(self) -> int | None:
         """The batch that the job is a member or a completion job of."""
-        return int(self.meta[_COMPLETES]) if _COMPLETES in self.meta else self._claimed.batch_id
+        meta = self._claimed.meta or {}
+        return int(meta[_COMPLETES]) if _COMPLETES in meta else self._claimed.batch_id
 
     @property
     def stopping(self) -> bool:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, TypeVar
@@ -22,6 +22,7 @@ from queueworker.jobs.keys import key_function
 from queueworker.jobs.middleware import check_fit
 from queueworker.jobs.options import Options, check_priority, refuse_unknown
 from queueworker.jobs.signatures import check_hook, check_job_function
+from queueworker.rules.call_options import stored_meta
 from queueworker.rules.names import check_queue
 from queueworker.rules.new_job import Enqueued, NewJob, Placement
 from queueworker.units import Duration, parse_duration
@@ -74,6 +75,10 @@ class Enqueuer(Generic[P]):
         priority: int | None = None,
         delay: Duration | None = None,
         run_at: datetime | None = None,
+        timeout: Duration | None = None,
+        tries: int | None = None,
+        expires: Duration | None = None,
+        meta: Mapping[str, str] | None = None,
         **unknown: Never,
     ) -> Enqueuer[P]:
         """With a `connection`, the job commits or rolls back with that connection's transaction."""
@@ -81,6 +86,7 @@ class Enqueuer(Generic[P]):
             if unknown:
                 raise refuse_unknown(next(iter(unknown)), CALL_OPTIONS)
             placement = _place(self._placement, queue, priority, delay, run_at)
+            placement = replace(placement, meta=stored_meta(placement.meta, meta, timeout, tries, expires))
         except InvalidSetting as error:
             raise InvalidSetting(f"cannot enqueue {self._placement.name}: {error}") from None
         return Enqueuer(self._definition, placement, self._connection if connection is None else connection)
@@ -92,7 +98,7 @@ class Enqueuer(Generic[P]):
         if definition.settings.unique:
             placement = replace(placement, unique_key=definition.unique_key(encoded))
         if definition.producer.meta_sources:
-            placement = replace(placement, meta=definition.producer.meta())
+            placement = replace(placement, meta=definition.producer.meta(placement.meta))
         return PreparedJob(placement, encoded, definition.producer, self._connection)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:

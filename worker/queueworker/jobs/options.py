@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, TypeVar
 
 from queueworker.errors import InvalidSetting
 from queueworker.jobs.advice import unknown_option
+from queueworker.jobs.context import Fail, Release
 from queueworker.jobs.middleware import Middleware, check_middleware
 from queueworker.rules.cron import check_cron, check_timezone
 from queueworker.rules.job import Limit, Policy
@@ -29,6 +30,8 @@ class JobOptions(TypedDict, total=False):
     max_exceptions: int | None
     backoff: Duration | Sequence[Duration]
     retry_until: Duration | None
+    retry_on: type[BaseException] | Sequence[type[BaseException]] | None
+    expires: Duration | None
     lost_connection_delay: Duration | None
     lost_connection_errors: Sequence[type[BaseException]]
     unique: bool | Callable[..., object]
@@ -52,6 +55,7 @@ class Options:
     policy: Policy
     queue: str = DEFAULT_QUEUE
     priority: int = 0
+    retry_on: tuple[type[BaseException], ...] | None = None
     lost_connection_delay: float | None = 600.0
     lost_connection_errors: tuple[type[BaseException], ...] = ()
     unique: bool | Callable[..., object] = False
@@ -63,7 +67,9 @@ class Options:
 
 def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     values = check(defaults) | check(given, beside=("name",))
-    if "tries" in values or values.get("retry_until") is not None:
+    values["max_exceptions_given"] = "max_exceptions" in values
+    values["retry_crashes"] = values.get("retry_on") is None  # a crash is none of the exceptions that it names
+    if "tries" in values or values.get("retry_until") is not None or values.get("retry_on"):
         values.setdefault("max_exceptions", None)
     if values.get("at_most_once"):
         # The job had begun when its connection went, so running it again would be a second time.
@@ -137,6 +143,12 @@ def _positive_duration(value: Duration) -> float:
     raise InvalidSetting("0 leaves no time; write None for no limit")
 
 
+def _retried_class(kind: Any) -> Any:
+    if issubclass(_exception_class(kind), Fail | Release):
+        raise InvalidSetting(f"{kind.__name__} itself decides whether the job runs again; leave it out")
+    return kind
+
+
 def _rate(text: str) -> tuple[int, float]:
     count, _, period = (part.strip().lower() for part in str(text).partition("/"))
     period = _PERIODS.get(period, period)
@@ -154,6 +166,7 @@ _PERIODS = {
 check_priority: Callable[[Any], int] = _whole(-MAX_PRIORITY, MAX_PRIORITY)
 _count = _whole(1, 1_000_000_000)
 _flag = _rule("True or False", lambda value: isinstance(value, bool))
+_exception_class = _rule("an exception class", lambda kind: isinstance(kind, type) and issubclass(kind, BaseException))
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "queue": check_queue,
@@ -165,10 +178,10 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "max_exceptions": _optional(_count),
     "backoff": _each(parse_duration),
     "retry_until": _optional(_positive_duration),
+    "retry_on": _optional(_each(_retried_class)),
+    "expires": _optional(_positive_duration),
     "lost_connection_delay": _optional(parse_duration),
-    "lost_connection_errors": _each(
-        _rule("an exception class", lambda kind: isinstance(kind, type) and issubclass(kind, BaseException))
-    ),
+    "lost_connection_errors": _each(_exception_class),
     "unique": _rule("True, False or a function of the arguments", lambda key: isinstance(key, bool) or callable(key)),
     "unique_until": _rule("'finished' or 'started'", lambda value: value in ("finished", "started")),
     "restart_after": _flag,

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from queueworker.errors import DatabaseUnavailable, QueueWorkerError
 from queueworker.jobs.script_names import ScriptNames
+from queueworker.rules.call_options import refuse_our_keys
 from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
 from queueworker.text import storable
 
@@ -29,8 +30,11 @@ class Producer:
         self.script_names = ScriptNames()
         self._pool_size = pool_size
 
-    def meta(self) -> str | None:
+    def meta(self, of_the_call: str | None) -> str | None:
         meta = {storable(k): storable(v) for source in self.meta_sources for k, v in source().items()}
+        refuse_our_keys(meta)
+        if of_the_call:
+            meta |= msgspec.json.decode(of_the_call)
         return msgspec.json.encode(meta).decode() if meta else None
 
     @cached_property

@@ -21,6 +21,7 @@ class Rule(Limit, frozen=True):
     """The options of a job name that the database applies, to the jobs of every producer. A row of job_rule."""
 
     fair_args: dict[str, Any] | None = None
+    expires: float | None = None
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -31,6 +32,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     fail_on_timeout: bool = True
     tries: int = 24
     max_exceptions: int | None = 1
+    max_exceptions_given: bool = False  # else the limit goes when a call gives `tries`
+    retry_crashes: bool = True
+    expires: float | None = None
     backoff: tuple[float, ...] = ()  # empty: exponential
     retry_until: float | None = None
     alone: bool = False
@@ -43,7 +47,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     @property
     def rule(self) -> Rule | None:
-        rule = Rule(**asdict(self.limit or Limit()), fair_args=self.fair_args)
+        rule = Rule(**asdict(self.limit or Limit()), fair_args=self.fair_args, expires=self.expires)
         return None if rule == Rule() else rule
 
 
@@ -71,6 +75,7 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     losses: int = 0
     isolate: bool = False
     retrying_for: float = 0.0
+    expires_at: float | None = None  # a reading of the worker's monotonic clock, in seconds
 
 
 class Outcome(StrEnum):
@@ -100,5 +105,6 @@ class Run(Struct, frozen=True):
     ended: int | None = None
     peak_memory: int | None = None
     delay: float = 0.0  # asked for by a release
-    final: bool = False  # the job asked not to be retried
+    final: bool = False  # the job asked not to be retried, or raised what its `retry_on` leaves out
+    expired: bool = False  # it was not started because it was too late
     guilty: bool | None = None  # of its worker's OOM or eviction, if the evidence says

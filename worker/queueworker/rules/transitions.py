@@ -5,6 +5,7 @@ import random
 from msgspec import Struct
 from msgspec.structs import replace
 
+from queueworker.rules.call_options import with_its_tries
 from queueworker.rules.job import ClaimedJob, Outcome, Policy, Run
 from queueworker.rules.names import hook_name
 
@@ -54,8 +55,9 @@ def decide(job: ClaimedJob, run: Run, policy: Policy) -> Transition:
         losses=job.losses,
         isolate=job.isolate,
     )
-    if outcome is Outcome.CANCELLED:
-        return unchanged  # the database knows of the request, and cancels any such job that comes back
+    if outcome is Outcome.CANCELLED or run.expired:
+        return unchanged  # the database knows of the request or the deadline, and cancels any such job that comes back
+    policy = with_its_tries(job, policy)
     free = outcome in _FREE and not convicted
     after = _free(unchanged, run, policy) if free else _charged(unchanged, job, run, policy)
     return replace(after, hook=hook_name(job.name)) if after.failure_reason and policy.has_hook else after
@@ -92,7 +94,8 @@ def _charged(before: Transition, job: ClaimedJob, run: Run, policy: Policy) -> T
     match after.outcome:
         case Outcome.EXCEPTION | Outcome.CRASHED:
             after = replace(after, exceptions=after.exceptions + 1)
-            retry = not run.final and (policy.max_exceptions is None or after.exceptions < policy.max_exceptions)
+            final = run.final or (after.outcome is Outcome.CRASHED and not policy.retry_crashes)
+            retry = not final and (policy.max_exceptions is None or after.exceptions < policy.max_exceptions)
         case Outcome.RELEASED | Outcome.LOST_CONNECTION:
             retry, reason, delay = True, "tries_exhausted", run.delay
         case Outcome.TIMEOUT:

@@ -17,6 +17,7 @@ from typing import Any
 
 from queueworker.jobs.context import Job, running
 from queueworker.jobs.encoding import encode_result
+from queueworker.rules.call_options import timeout_of
 from queueworker.rules.job import ClaimedJob, Outcome
 from queueworker.rules.transitions import decide
 from queueworker.runtime.children.failures import TimedOut, explain
@@ -73,7 +74,7 @@ class InlineWorker:
 
     def promote(self, queues: Sequence[str]) -> float | None:
         """Promote the jobs whose time has come. Returns the seconds until there are more."""
-        while self._pool.call(upkeep.sweep_batches):
+        while self._pool.call(upkeep.expire) or self._pool.call(upkeep.sweep_batches):
             pass
         return self._pool.call(upkeep.promote, queues)[1]
 
@@ -106,7 +107,7 @@ class InlineWorker:
         try:
             value = self._program.complete(_with_timeout(runner, job) if runner.kind.is_async else runner.run(job))
         except BaseException as error:
-            transition = decide(claimed, explain(error, started, monotonic_ns()), runner.kind.policy)
+            transition = decide(claimed, explain(error, started, monotonic_ns(), runner.retry_on), runner.kind.policy)
             results.transitions.append(transition)
             run = InlineRun(claimed.id, claimed.name, transition.outcome, error, transition.failure_reason)
         else:
@@ -120,7 +121,7 @@ class InlineWorker:
 
 async def _with_timeout(runner: Runner, job: Job) -> Any:
     """An async job can be stopped without a supervisor."""
-    timeout = asyncio.timeout(seconds := runner.kind.policy.timeout)
+    timeout = asyncio.timeout(seconds := timeout_of(job._claimed, runner.kind.policy))
     try:
         async with timeout:
             return await runner.run(job)

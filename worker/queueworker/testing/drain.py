@@ -10,7 +10,7 @@ from queueworker.errors import InvalidSetting
 from queueworker.jobs.lost_connection import LostConnection
 from queueworker.rules.job import Outcome
 from queueworker.rules.names import check_queue
-from queueworker.runtime.children.failures import TimedOut
+from queueworker.runtime.children.failures import Expired, TimedOut
 from queueworker.runtime.children.runners import Program
 from queueworker.runtime.inline import InlineRun, InlineWorker
 from queueworker.storage.connections.pool import Pool
@@ -66,7 +66,8 @@ class Drain:
             # Before the claim, so that a limit which opens in between is seen by one of the two.
             next_opening = pool.call(throwaway.next_rate_limit_opening)
             if run := worker.run_next(queues):
-                yield run
+                if not isinstance(run.exception, Expired):
+                    yield run
                 continue
             # From one due time to the next, so that jobs run in the order that they would have.
             step = min(wait for wait in (next_due, next_opening, time_left) if wait is not None)

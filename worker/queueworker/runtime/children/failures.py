@@ -16,7 +16,11 @@ class TimedOut(BaseException):
     """An async job was cancelled for being slow. Not an Exception, so that no middleware takes it for one."""
 
 
-def explain(error: BaseException, started: int, ended: int) -> Run:
+class Expired(BaseException):
+    """A job's deadline passed between its claim and its start."""
+
+
+def explain(error: BaseException, started: int, ended: int, retry_on: tuple[type[BaseException], ...] | None) -> Run:
     """Also logs the error, with its exception, which is how it reaches Sentry and the like."""
     match error:
         case LostConnection():
@@ -24,6 +28,8 @@ def explain(error: BaseException, started: int, ended: int) -> Run:
             return Run(Outcome.LOST_CONNECTION, text, started, ended, delay=error.delay)
         case Release():
             return Run(Outcome.RELEASED, str(error), started, ended, delay=error.delay)
+        case Expired():
+            return Run(Outcome.NOT_STARTED, expired=True)
         case Misfit():
             return Run(Outcome.INVALID_ARGS, shorten(f"The arguments do not fit the function: {error}"), started, ended)
         case TimedOut():
@@ -39,4 +45,11 @@ def explain(error: BaseException, started: int, ended: int) -> Run:
         with suppress(Exception):  # a broken handler, or a closed sys.stderr, must not cost the run its outcome
             log.handle(record)
     outcome = Outcome.OOM_KILLED if isinstance(error, MemoryError) else Outcome.EXCEPTION
-    return Run(outcome, text, started, ended, final=isinstance(error, Fail))
+    return Run(outcome, text, started, ended, final=isinstance(error, Fail) or not _is_among(error, retry_on))
+
+
+def _is_among(error: BaseException, kinds: tuple[type[BaseException], ...] | None) -> bool:
+    """A group counts only if all that it holds does, so that a bug beside a network error is not retried."""
+    if kinds is None or isinstance(error, kinds):
+        return True
+    return isinstance(error, BaseExceptionGroup) and all(_is_among(inner, kinds) for inner in error.exceptions)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import traceback
+from collections.abc import Mapping
 from time import monotonic_ns
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from queueworker.jobs.context import Job
 from queueworker.jobs.encoding import encode_result
 from queueworker.rules.job import Outcome
 from queueworker.runtime.children.failures import explain
+from queueworker.runtime.children.runners import Runner
 from queueworker.runtime.ipc.board import STOPPING, Board
 from queueworker.runtime.ipc.channel import Channel
 from queueworker.runtime.ipc.messages import Ended, Progress, Returned, Stopped
@@ -20,9 +22,10 @@ Report = tuple[int, int, int] | Returned | Ended | Stopped  # a tuple is a plain
 
 
 class Reporter:
-    def __init__(self, channel: Channel, board: Board) -> None:
+    def __init__(self, channel: Channel, board: Board, runners: Mapping[str, Runner]) -> None:
         self.channel = channel
         self.board = board
+        self._runners = runners
         self._last_progress: Progress | None = None
         # A copy that a job forks may return or raise into our code, and must not report or take jobs.
         self._is_copy = False
@@ -61,7 +64,7 @@ class Reporter:
         ended = monotonic_ns()
         if error is None:
             return (job.id, started, ended) if value is None else Returned(job.id, started, ended, encode_result(value))
-        run = explain(error, started, ended)
+        run = explain(error, started, ended, self._runners[job.name].retry_on)
         if run.outcome is Outcome.RELEASED and not run.delay and self.stopping:
             run = replace(
                 run, outcome=Outcome.INTERRUPTED, error="The job stopped because its worker was shutting down."

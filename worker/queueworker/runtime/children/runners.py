@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -20,7 +21,7 @@ from queueworker.rules.job import JobKind
 from queueworker.rules.names import hook_name
 from queueworker.rules.new_job import Schedule
 from queueworker.runtime.children.event_loop import complete
-from queueworker.runtime.children.failures import log
+from queueworker.runtime.children.failures import Expired, log
 from queueworker.runtime.children.thread_bridge import as_async
 
 _HOOKS_INHERIT = ("timeout", "lost_connection_delay", "lost_connection_errors")
@@ -30,6 +31,7 @@ _HOOKS_INHERIT = ("timeout", "lost_connection_delay", "lost_connection_errors")
 class Runner:
     kind: JobKind
     run: Callable[[Job], Any]  # gives a coroutine if the job is async
+    retry_on: tuple[type[BaseException], ...] | None
 
 
 class Program:
@@ -107,7 +109,18 @@ def _runner(
         built_in = ReleaseOnLostConnection(options.lost_connection_delay, options.lost_connection_errors)
         run = built_in.around_async(run) if is_coroutine else built_in.around(run)
     kind = JobKind(replace(options.policy, has_hook=has_hook), is_coroutine, options.restart_after)
-    return Runner(kind, run)
+    return Runner(kind, _unless_expired(run), options.retry_on)
+
+
+def _unless_expired(run: Callable[[Job], Any]) -> Callable[[Job], Any]:
+    """A claimed job may still wait: behind other jobs, for a seat, or for a process to start."""
+
+    def checked(job: Job) -> Any:
+        if (expires_at := job._claimed.expires_at) and monotonic() >= expires_at:
+            raise Expired
+        return run(job)
+
+    return checked
 
 
 def _call_job(function: Callable[..., Any], decode: Callable[[bytes], dict[str, Any]]) -> Callable[[Job], Any]:

@@ -63,6 +63,7 @@ class Duties:
             lambda: link.start(self._rescue),
             lambda: link.start(self._end_frozen_sessions),
             lambda: link.start(self._sweep_batches),
+            lambda: link.start(self._expire),
             lambda: link.start(self.keep_schedules),
             lambda: link.start(self.declare_limits),
             lambda: link.start(self._prune),
@@ -129,6 +130,9 @@ class Duties:
 
     def _sweep_batches(self, database: Database) -> float:
         return 0.0 if upkeep.sweep_batches(database) else _PROMOTE_INTERVAL
+
+    def _expire(self, database: Database) -> float:
+        return 0.0 if upkeep.expire(database) else _PROMOTE_INTERVAL
 
     def _prune(self, database: Database) -> float:
         return 0.0 if upkeep.prune(database, self._pruned_to) else _INTERVAL

@@ -12,6 +12,7 @@ from time import monotonic_ns
 
 from msgspec.structs import replace
 
+from queueworker.rules.call_options import own_timeout
 from queueworker.rules.handout import Mode
 from queueworker.rules.job import ClaimedJob, Outcome, Run
 from queueworker.rules.stopping import Stop
@@ -75,6 +76,7 @@ class Slot:
         self.in_turn = False
         self.shared_since: dict[int, int] = {}  # when each job that shares the process started
         self.shared_as: dict[int, Mode] = {}
+        self.shortest_timeout = math.inf  # that the call of any such job has given
         self.seats_taken = Counter[Mode]()
         self.stops: dict[int, Stop] = {}
         self.peaks: dict[int, int] = {}
@@ -123,6 +125,8 @@ class Slot:
         self.seats_taken[mode] += len(jobs)
         for job in jobs:
             self.shared_since[job.id], self.shared_as[job.id] = self.handed_at, mode
+            if job.meta and (timeout := own_timeout(job)):
+                self.shortest_timeout = min(self.shortest_timeout, timeout)
             job.args = b""  # it will not come back, and they may be megabytes
 
     def read(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from time import monotonic_ns
 
 from queueworker.rules import stopping
+from queueworker.rules.call_options import timeout_of
 from queueworker.rules.job import ClaimedJob, JobKind, Outcome, Run
 from queueworker.rules.stopping import Stop
 from queueworker.runtime.supervisor.processes import Processes
@@ -17,8 +18,7 @@ class Timeouts:
     def __init__(self, kinds: Mapping[str, JobKind], processes: Processes) -> None:
         self._kinds = kinds
         self._processes = processes
-        self._allowed = {name: (kind.policy.timeout or math.inf) * 1e9 for name, kind in kinds.items()}
-        self._shortest = min(self._allowed.values(), default=0)
+        self._shortest = min((kind.policy.timeout or math.inf for kind in kinds.values()), default=0)
         self._last_progress: dict[int, tuple[tuple[int, int], int]] = {}
 
     def stop_jobs(self, is_meant: Callable[[ClaimedJob], bool], run: Run, *, within: float = math.inf) -> None:
@@ -31,10 +31,11 @@ class Timeouts:
     def enforce(self, slot: Slot, now: int) -> None:
         if slot.state is State.KILLED or self._kill_if_unresponsive(slot, now):
             return
-        if now - min(slot.shared_since.values(), default=0) >= self._shortest:
+        if now - min(slot.shared_since.values(), default=0) >= min(self._shortest, slot.shortest_timeout) * 1e9:
             for job, started in slot.running():
-                if now - started > self._allowed[job.name]:
-                    self._stop(slot, job, Run(Outcome.TIMEOUT, f"Timed out after {self._allowed[job.name] / 1e9:g} s."))
+                allowed = timeout_of(job, self._kinds[job.name].policy)
+                if allowed and now - started > allowed * 1e9:
+                    self._stop(slot, job, Run(Outcome.TIMEOUT, f"Timed out after {allowed:g} s."))
         if slot.stops and slot.exit_by == math.inf:  # else the job has stopped, and its process is exiting
             self._escalate(slot, now)
 

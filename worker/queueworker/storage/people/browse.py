@@ -174,7 +174,7 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
 
 
 def is_unfinished(database: Database, job_id: int) -> bool:
-    return bool(database.query("SELECT FROM queueworker.job WHERE id = %s::bigint", (job_id,)))
+    return bool(database.query("SELECT FROM queueworker.any_job WHERE id = %s::bigint AND NOT finished", (job_id,)))
 
 
 def page(database: Database, selection: Selection, before: int, limit: int) -> Page:

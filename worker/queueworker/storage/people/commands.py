@@ -6,7 +6,7 @@ from queueworker.errors import DatabaseError
 from queueworker.storage.connections.database import DEADLOCK, Database
 from queueworker.storage.people.browse import MATCHES, Selection, parameters
 
-Action = Literal["retry", "cancel", "delete"]
+Action = Literal["retry", "cancel", "delete", "run_now"]
 
 # The filter is checked by the statement that acts on it, so that a job has no round trip in which to stop matching.
 _STATEMENTS = {

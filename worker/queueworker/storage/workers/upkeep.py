@@ -14,6 +14,7 @@ _START = "-infinity"
 
 _PROMOTE = resolve("SELECT bookmark::text, seconds, promoted, next_due FROM routine.promote(%s, %s, %s)")
 _PRUNE = resolve("SELECT bookmark::text, seconds, pruned FROM routine.prune(%s, %s)")
+_EXPIRE = resolve("SELECT routine.expire(%s)")
 
 
 @dataclass
@@ -39,9 +40,15 @@ def promote(database: Database, queues: Sequence[str], bookmark: Bookmark | None
 
 
 def prune(database: Database, bookmark: Bookmark | None = None) -> bool:
-    """Delete succeeded jobs whose time is up. Returns whether there may be more."""
+    """Delete ended jobs whose time is up. Returns whether there may be more."""
     [pruned] = (bookmark or Bookmark()).query(database, _PRUNE, (CHUNK,))
     return bool(pruned and pruned >= CHUNK)
+
+
+def expire(database: Database) -> bool:
+    """Cancel jobs that have not started in time. Returns whether there may be more."""
+    [(expired,)] = database.query(_EXPIRE, (CHUNK,))
+    return bool(expired >= CHUNK)
 
 
 def sweep_batches(database: Database) -> bool:

@@ -38,6 +38,17 @@ SELECT false AS finished, j.id, j.name, j.queue, j.args,
        nullif(j.waits_for, 'time') AS held_for, j.batch_id, j.next_id, j.progress, j.progress_note,
        NULL::text AS result
 FROM queueworker.job j
+WHERE j.expires IS NULL OR j.waits_for IN ('predecessor', 'batch') OR j.claim_id IS NOT NULL
+   OR timezone('UTC', j.run_at) + j.expires > timezone('UTC', statement_timestamp())
+UNION ALL
+-- An expired job shows as cancelled at once, also where no worker is running that could move it.
+SELECT true, id, name, queue, args, 'cancelled'::text COLLATE "C", attempts, NULL::text COLLATE "C",
+       'It expired before it could start.', run_at, created_at, NULL::timestamptz,
+       greatest(run_at + expires, created_at), priority, unique_key, NULL::text, NULL::bigint, NULL::bigint,
+       NULL::text COLLATE "C", batch_id, next_id, NULL::real, NULL::text, NULL::text
+FROM queueworker.job
+WHERE expires IS NOT NULL AND coalesce(waits_for, '') NOT IN ('predecessor', 'batch') AND claim_id IS NULL
+  AND timezone('UTC', run_at) + expires <= timezone('UTC', statement_timestamp())
 UNION ALL
 SELECT true, id, name, queue, args, state, attempts, failure_reason, error, run_at, created_at, started_at,
        finished_at, priority, unique_key, worker, peak_memory, memory_limit,

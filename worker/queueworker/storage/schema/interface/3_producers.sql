@@ -9,23 +9,26 @@ DECLARE
     v_now timestamptz := statement_timestamp();
     v_run_at timestamptz := coalesce(p_run_at, v_now);
     v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
+    r queueworker.job_rule := routine.rule_for(p_name, p_rule);
+    v_expires interval := routine.expires_of(p_meta, r.expires);
     v_ids bigint[];
     v_lined_up boolean;
 BEGIN
     IF strpos(p_args, chr(30)) > 0 THEN
         WITH inserted AS (
-            INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args)
-            SELECT p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, n = 1 AND v_waits_for IS NULL, p_meta, p_batch, args
+            INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, expires)
+            SELECT p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, n = 1 AND v_waits_for IS NULL, p_meta, p_batch, args,
+                   v_expires
             FROM string_to_table(p_args, chr(30)) WITH ORDINALITY AS each_job (args, n)
             RETURNING id
         )
         SELECT array_agg(id) INTO v_ids FROM inserted;
     ELSE  -- a third cheaper than the form above
-        INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args)
-        VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args)
+        INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, expires)
+        VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args, v_expires)
         RETURNING ARRAY[id] INTO v_ids;
     END IF;
-    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(p_name, p_rule, v_ids);
+    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(r, v_ids);
     RETURN json_build_object('ids', v_ids);
 END $$;
 
@@ -38,22 +41,26 @@ DECLARE
     v_now timestamptz := statement_timestamp();
     v_run_at timestamptz := coalesce(p_run_at, v_now);
     v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
+    r queueworker.job_rule := routine.rule_for(p_name, p_rule);
+    v_expires interval := routine.expires_of(p_meta, r.expires);
     v_id bigint;
     v_lined_up boolean;
 BEGIN
     LOOP  -- again only if the twin ended between the two statements
         INSERT INTO queueworker.job
-            (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, unique_key)
-        VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args, p_unique_key)
+            (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, unique_key, expires)
+        VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args, p_unique_key,
+                v_expires)
         ON CONFLICT (name, unique_key) WHERE unique_key IS NOT NULL DO NOTHING
         RETURNING id INTO v_id;
         EXIT WHEN FOUND;
+        CONTINUE WHEN routine.expire_twin(p_name, p_unique_key);
         v_id := routine.lock_twin(p_name, p_unique_key);
         IF v_id IS NOT NULL THEN
             RETURN json_build_object('ids', ARRAY[v_id], 'duplicate', true);
         END IF;
     END LOOP;
-    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(p_name, p_rule, ARRAY[v_id]);
+    v_lined_up := v_waits_for IS NULL AND routine.line_up_new(r, ARRAY[v_id]);
     RETURN json_build_object('ids', ARRAY[v_id]);
 END $$;
 
@@ -105,7 +112,8 @@ END $$;
 -- The way in from other languages. It checks what the Python library checks before it sends any SQL.
 CREATE OR REPLACE FUNCTION queueworker.enqueue(
     name text, args jsonb DEFAULT '{}', queue text DEFAULT 'default', run_at timestamptz DEFAULT NULL,
-    priority integer DEFAULT 0, unique_key text DEFAULT NULL
+    priority integer DEFAULT 0, unique_key text DEFAULT NULL,
+    timeout interval DEFAULT NULL, tries integer DEFAULT NULL, expires interval DEFAULT NULL, meta jsonb DEFAULT NULL
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     v_args text := args::text;
@@ -120,11 +128,26 @@ DECLARE
         WHEN priority IS NULL OR priority NOT BETWEEN -1000000000 AND 1000000000
             THEN 'priority must be between -1000000000 and 1000000000'
         WHEN octet_length(unique_key) > 1000 THEN 'unique_key must be at most 1000 bytes; hash a longer one'
+        WHEN timeout <= '0' OR timeout > '100 years' THEN 'timeout must be more than 0 and at most 100 years'
+        WHEN expires <= '0' OR expires > '100 years' THEN 'expires must be more than 0 and at most 100 years'
+        WHEN tries NOT BETWEEN 1 AND 1000000000 THEN 'tries must be between 1 and 1000000000'
+        WHEN jsonb_typeof(meta) <> 'object' OR meta @? 'strict $.* ? (@.type() != "string")'
+            THEN 'meta must be a JSON object of strings, such as {"source": "api"}'
+        WHEN meta @? '$.keyvalue() ? (@.key starts with "queueworker.")'
+            THEN 'keys of meta that start with "queueworker." are reserved'
+        WHEN octet_length(meta::text) > 64 * 1024 THEN 'meta must be at most 64 KiB; pass an argument instead'
     END;
+    v_meta text;
 BEGIN
     IF v_problem IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'queueworker.enqueue: ' || v_problem;
     END IF;
-    RETURN CASE WHEN unique_key IS NULL THEN queueworker.add_jobs(name, queue, priority, run_at, v_args)
-                ELSE queueworker.add_unique_job(name, queue, priority, run_at, v_args, unique_key) END -> 'ids' ->> 0;
+    IF num_nonnulls(timeout, tries, expires, meta) > 0 THEN
+        v_meta := coalesce(meta, '{}') || jsonb_strip_nulls(jsonb_build_object(
+            'queueworker.timeout', date_part('epoch', timeout)::text, 'queueworker.tries', tries::text,
+            'queueworker.expires', date_part('epoch', expires)::text
+        ));
+    END IF;
+    RETURN CASE WHEN unique_key IS NULL THEN queueworker.add_jobs(name, queue, priority, run_at, v_args, v_meta)
+                ELSE queueworker.add_unique_job(name, queue, priority, run_at, v_args, unique_key, v_meta) END -> 'ids' ->> 0;
 END $$;

@@ -24,6 +24,7 @@ DECLARE
     v_waits_for text;
     v_retried bigint[] := '{}';
 BEGIN
+    PERFORM routine.expire_these(p_ids);
     FOR v_id IN SELECT unnest(p_ids) ORDER BY 1 LOOP
         v_waits_for := NULL;
         WHILE v_id IS NOT NULL AND routine.restore(v_id, v_waits_for) LOOP
@@ -39,10 +40,12 @@ CREATE OR REPLACE FUNCTION queueworker.delete(p_ids bigint[]) RETURNS bigint[] L
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
     v_ids bigint[];
+    v_next bigint[];
 BEGIN
     PERFORM routine.cancel_unclaimed(p_ids, 'It was deleted.');
-    WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (p_ids) RETURNING id)
-    SELECT coalesce(array_agg(id), '{}') INTO v_ids FROM gone;
+    WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (p_ids) RETURNING id, next_id)
+    SELECT coalesce(array_agg(id), '{}'), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL) INTO v_ids, v_next FROM gone;
+    PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_ids);
     RETURN v_ids;
 END $$;
@@ -60,8 +63,7 @@ BEGIN
             SELECT id FROM queueworker.job WHERE batch_id = v_batch AND claim_id IS NULL
             LIMIT p_limit - v_swept FOR UPDATE SKIP LOCKED
         ), 'Its batch was cancelled.');
-        INSERT INTO queueworker.expiry (expires_at, job_ids)
-        SELECT now() + interval '7 days', v_ids WHERE cardinality(v_ids) > 0;
+        PERFORM routine.prune_later(v_ids, statement_timestamp());
         v_swept := v_swept + cardinality(v_ids);
         EXIT WHEN v_swept >= p_limit;
     END LOOP;

@@ -106,11 +106,14 @@ BEGIN
     IF cardinality(v_next) > 0 AND p_state = 'succeeded' THEN
         PERFORM routine.unblock(v_next);
     ELSIF cardinality(v_next) > 0 THEN
+        -- Up to the first that no longer waits, because someone has made it run by itself.
         PERFORM routine.cancel_unclaimed(ARRAY(
-            WITH RECURSIVE later (id) AS (
-                SELECT unnest(v_next)
+            WITH RECURSIVE later (id, next_id) AS (
+                SELECT NULL::bigint, unnest(v_next)
                 UNION
-                SELECT (SELECT next_id FROM queueworker.job j WHERE j.id = later.id) FROM later WHERE id IS NOT NULL
+                SELECT step.* FROM later, LATERAL (
+                    SELECT id, next_id FROM queueworker.job WHERE id = later.next_id AND waits_for = 'predecessor' OFFSET 0
+                ) AS step
             )
             SELECT id FROM later WHERE id IS NOT NULL
         ), 'An earlier job of its chain did not succeed.');

@@ -20,16 +20,18 @@ EXCEPTION WHEN SQLSTATE 'QW001' THEN
 END $$;
 
 -- A job that is to wait for other jobs, as producers send it in JSON. Its delay, in seconds, counts from their end.
-CREATE TYPE routine.dependent_job AS (name text, queue text, priority integer, delay double precision, meta text, args text);
+CREATE TYPE routine.dependent_job AS (
+    name text, queue text, priority integer, delay double precision, meta text, args text, rule text
+);
 
 CREATE FUNCTION routine.add_dependent(j routine.dependent_job, p_waits_for text) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     v_delay interval := make_interval(secs => coalesce(j.delay, 0));
     v_id bigint;
 BEGIN
-    INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, delay, meta, args)
+    INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, delay, meta, args, expires)
     VALUES (j.name, j.queue, j.priority, statement_timestamp() + v_delay, statement_timestamp(), p_waits_for,
-            nullif(v_delay, '0'), j.meta, j.args)
+            nullif(v_delay, '0'), j.meta, j.args, routine.expires_of(j.meta, (routine.rule_for(j.name, j.rule::jsonb)).expires))
     RETURNING id INTO v_id;
     RETURN v_id;
 END $$;
@@ -48,9 +50,7 @@ BEGIN
 END $$;
 
 -- A claim would line these jobs up too, but only once it has reached them. Returns whether they have a rule.
-CREATE FUNCTION routine.line_up_new(p_name text, p_sent jsonb, p_ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    r queueworker.job_rule := routine.rule_for(p_name, p_sent);
+CREATE FUNCTION routine.line_up_new(r queueworker.job_rule, p_ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF r.name IS NOT NULL THEN
         PERFORM routine.park(p_ids);

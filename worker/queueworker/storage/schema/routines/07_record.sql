@@ -108,6 +108,7 @@ BEGIN
     SET claim_id = NULL, queue = t.queue, attempts = t.attempts, exceptions = t.exceptions, losses = t.losses,
         limit_key = NULL, progress = NULL, progress_note = NULL,
         isolate = t.isolate, has_runs = has_runs OR t.outcome <> 'not_started',
+        expires = CASE WHEN t.outcome = 'not_started' THEN expires END,
         first_started_at = coalesce(first_started_at, CASE WHEN t.attempts > 0 THEN p_started END),
         run_at = coalesce(statement_timestamp() + make_interval(secs => t.delay), run_at),
         waits_for = CASE WHEN t.delay > 0 THEN 'time' END, lane = CASE WHEN t.delay IS NULL THEN lane ELSE '' END
@@ -167,10 +168,11 @@ BEGIN
     END IF;
     IF t.hook IS NOT NULL THEN
         -- The arguments go in as a string: parsing them here could fail, and take the failure with it.
+        -- The hook gets the job's meta, but not the options of its call.
         PERFORM queueworker.add_jobs(t.hook, j.queue, j.priority, NULL, json_build_object(
             'id', j.id, 'name', j.name, 'queue', j.queue, 'args', j.args, 'attempts', t.attempts,
             'failure_reason', t.failure_reason, 'error', t.error
-        )::text, j.meta);
+        )::text, j.meta::jsonb - '{queueworker.timeout,queueworker.tries,queueworker.expires}'::text[] #>> '{}');
     END IF;
     RETURN true;
 END $$;

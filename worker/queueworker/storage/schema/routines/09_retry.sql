@@ -5,10 +5,13 @@ CREATE FUNCTION routine.reinsert(f queueworker.finished_job, p_waits_for text) R
 BEGIN
     INSERT INTO queueworker.job (
         id, name, queue, args, priority, unique_key, has_runs, batch_id, next_id, meta, delay, run_at, created_at,
-        waits_for, wakes
+        waits_for, wakes, expires
     ) OVERRIDING SYSTEM VALUE VALUES (
         f.id, f.name, f.queue, f.args, f.priority, f.unique_key, f.has_runs, f.batch_id, f.next_id, f.meta, f.delay,
-        CASE WHEN p_waits_for IS NULL THEN statement_timestamp() ELSE f.run_at END, f.created_at, p_waits_for, true
+        CASE WHEN p_waits_for IS NULL THEN statement_timestamp() ELSE f.run_at END, f.created_at, p_waits_for, true,
+        -- What someone has asked for runs. The later steps of its chain have their time anew, from their turn.
+        CASE WHEN p_waits_for IS NULL OR f.has_runs THEN routine.never()
+             ELSE routine.expires_of(f.meta, (routine.rule_for(f.name, NULL)).expires) END
     ) ON CONFLICT (name, unique_key) WHERE unique_key IS NOT NULL DO NOTHING;
     RETURN FOUND;
 END $$;
@@ -17,6 +20,7 @@ END $$;
 CREATE FUNCTION routine.reinsert_unique(f queueworker.finished_job) RETURNS boolean LANGUAGE plpgsql
 SET lock_timeout = '100ms' AS $$
 BEGIN
+    PERFORM routine.expire_twin(f.name, f.unique_key);
     RETURN routine.reinsert(f, NULL);
 EXCEPTION WHEN lock_not_available THEN
     RETURN false;

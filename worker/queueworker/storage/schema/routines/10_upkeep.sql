@@ -56,6 +56,7 @@ DECLARE
     v_due record;
     v_tids tid[] := '{}';
     v_ids bigint[] := '{}';
+    v_next bigint[];
     v_with_runs bigint[];
 BEGIN
     seconds := 0;
@@ -63,22 +64,31 @@ BEGIN
     IF NOT pg_try_advisory_xact_lock(7177, 2) THEN
         RETURN;
     END IF;
+    pruned := 0;
     FOR v_due IN
-        SELECT ctid, expires_at, job_ids FROM queueworker.expiry
+        SELECT ctid, expires_at, job_ids, cancelled_at FROM queueworker.expiry
         WHERE expires_at BETWEEN bookmark AND now() ORDER BY expires_at
     LOOP
         v_tids := v_tids || v_due.ctid;
-        v_ids := v_ids || v_due.job_ids;
+        pruned := pruned + cardinality(v_due.job_ids);
+        v_ids := v_ids || CASE WHEN v_due.cancelled_at IS NULL THEN v_due.job_ids ELSE ARRAY(
+            -- Not those that were retried and have ended anew. The lock keeps a retry from coming in between.
+            SELECT id FROM queueworker.finished_job WHERE id = ANY (v_due.job_ids) AND finished_at = v_due.cancelled_at
+            FOR UPDATE
+        ) END;
         bookmark := v_due.expires_at;
-        EXIT WHEN cardinality(v_ids) >= p_limit;
+        EXIT WHEN pruned >= p_limit;
     END LOOP;
     seconds := date_part('epoch', clock_timestamp() - statement_timestamp());
-    pruned := cardinality(v_ids);
     bookmark := CASE WHEN pruned < p_limit THEN now() ELSE bookmark END;
 
     DELETE FROM queueworker.expiry WHERE ctid = ANY (v_tids);
-    WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (v_ids) AND state <> 'failed' RETURNING id, has_runs)
-    SELECT array_agg(id) INTO v_with_runs FROM gone WHERE has_runs;
+    WITH gone AS (
+        DELETE FROM queueworker.finished_job WHERE id = ANY (v_ids) AND state <> 'failed' RETURNING id, has_runs, state, next_id
+    )
+    SELECT array_agg(id) FILTER (WHERE has_runs), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL AND state = 'cancelled')
+    INTO v_with_runs, v_next FROM gone;
+    PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.limit_start WHERE expires_at < now();
     DELETE FROM queueworker.batch WHERE finished_at < now() - interval '7 days';

@@ -5,6 +5,8 @@ ALTER TABLE queueworker.job
     ADD delay interval,
     -- Empty, or the job's name once a worker that does not know the name has moved the job out of its way.
     ADD lane text COLLATE "C" NOT NULL DEFAULT '',
+    -- How long after run_at it may start. It is cleared once the job has run.
+    ADD expires interval,
     ADD CONSTRAINT only_an_unclaimed_job_waits CHECK (
         waits_for IS NULL OR (claim_id IS NULL AND waits_for = ANY ('{time,limit,predecessor,batch}'))
     ) NOT VALID,

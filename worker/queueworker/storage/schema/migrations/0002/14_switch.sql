@@ -28,8 +28,12 @@ ALTER TABLE queueworker.claim ALTER remaining SET NOT NULL;
 ALTER TABLE queueworker.job_limit RENAME TO job_rule;
 ALTER INDEX queueworker.job_limit_pkey RENAME TO job_rule_pkey;
 ALTER TABLE queueworker.job_rule
+    ADD expires double precision,
     ADD limit_group text COLLATE "C",
     ADD fair_args jsonb;  -- the arguments whose values take turns, each with its default
+
+-- When the system cancelled these jobs. Null if they succeeded.
+ALTER TABLE queueworker.expiry ADD cancelled_at timestamptz;
 
 -- Version 1 kept its routines under plain names. Those that are not listed here are replaced by the interface.
 IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
@@ -43,6 +47,8 @@ IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
         queueworker.settle, queueworker.settle_oom, queueworker.succeed, queueworker.take, queueworker.unclaim,
         queueworker.unhold;
     DROP TYPE queueworker.ending, queueworker.transition;
+    -- The new one has more parameters. Dropping this one would fail the calls that are waiting for this step.
+    ALTER FUNCTION queueworker.enqueue RENAME TO enqueue_of_version_1;
 
     -- The other call of an application that has not been deployed yet; see step 3.
     CREATE OR REPLACE FUNCTION queueworker.seal_batch() RETURNS bigint LANGUAGE plpgsql AS $$

@@ -1,0 +1,92 @@
+"""Jobs that do not start in time, and when what the system has cancelled is pruned."""
+
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from queueworker import App, JobFailed, chain
+from queueworker.storage.testing.throwaway import pass_time
+from queueworker.storage.workers import upkeep
+from tests.features.puppet import Puppet
+
+HOUR, DAY = 3600, 86400
+WHY = "It expired before it could start."
+
+
+@pytest.fixture
+def shop(dsn):
+    with closing(App(dsn)) as app:
+        yield SimpleNamespace(
+            control=app.control,
+            plain=app.job(name="plain")(lambda: None),
+            brief=app.job(name="brief", expires="1h")(lambda: None),
+            unique=app.job(name="unique", expires="1h", unique=True)(lambda: None),
+        )
+
+
+@pytest.fixture
+def worker(database):
+    return Puppet(database, {"plain": None, "brief": None}, declare=False)
+
+
+def test_without_any_worker_it_shows_as_cancelled_frees_its_key_and_can_be_retried(shop, database, sql, worker):
+    expired, twin = shop.brief.enqueue().id, shop.unique.enqueue().id
+    delayed, longer = shop.brief.options(delay="1h").enqueue().id, shop.brief.options(expires="2h").enqueue().id
+
+    pass_time(database, 1.5 * HOUR)
+
+    assert [job.id for job in shop.control.list(state="cancelled")] == [twin, expired]
+    assert [job.id for job in shop.control.list(state="ready")] == [longer, delayed]
+    with pytest.raises(JobFailed, match=WHY):
+        shop.control.wait(expired, timeout=0)
+    assert not shop.unique.enqueue().duplicate
+    assert shop.control.retry(expired).changed == [expired]
+    pass_time(database, DAY)
+    upkeep.expire(database)
+    assert [job.id for job in worker.claim()] == [expired]
+    assert {sql.job(job_id).error for job_id in (twin, delayed, longer)} == {WHY}
+
+
+def test_the_time_of_a_step_counts_from_its_turn(shop, database, sql, worker):
+    steps = chain(shop.plain.prepare(), shop.brief.prepare(), shop.brief.prepare(), shop.plain.prepare()).enqueue()
+
+    for _ in range(2):
+        [step] = worker.claim()
+        pass_time(database, DAY)
+        upkeep.expire(database)
+        worker.record(succeeded=[step])
+    pass_time(database, HOUR)
+    upkeep.expire(database)
+
+    assert [sql.job(step.id).state for step in steps] == ["succeeded", "succeeded", "cancelled", "cancelled"]
+
+
+def test_what_the_system_cancelled_is_pruned_once_nothing_needs_it(shop, database, sql, worker):
+    def three_steps(first):
+        return [job.id for job in chain(first.prepare(), shop.plain.prepare(), shop.plain.prepare()).enqueue()]
+
+    def left_after(days):
+        sql.rows(
+            f"""
+            UPDATE queueworker.finished_job SET finished_at = finished_at - interval '{days * 24} h';
+            UPDATE queueworker.expiry SET expires_at = expires_at - interval '{days * 24} h',
+                                          cancelled_at = cancelled_at - interval '{days * 24} h'
+            """
+        )
+        upkeep.prune(database)
+        upkeep.prune(database)  # the steps after a job that has just gone
+        return {job.id for job in sql.jobs()}
+
+    failed, deleted = three_steps(shop.plain), three_steps(shop.plain)
+    worker.record(failed=worker.claim())
+    expired, ended_anew = three_steps(shop.brief), shop.brief.enqueue().id
+    pass_time(database, HOUR)
+    upkeep.expire(database)
+    shop.control.retry(ended_anew)
+    shop.control.cancel(ended_anew)
+    shop.control.delete(deleted[0])
+
+    assert left_after(6) == {*failed, *deleted[1:], *expired, ended_anew}
+    assert left_after(2) == {*failed, ended_anew}
+    assert shop.control.retry(failed[0]).changed == failed

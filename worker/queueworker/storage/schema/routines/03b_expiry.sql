@@ -1,0 +1,95 @@
+-- Jobs that have not started in time, and pruning what the system has cancelled.
+--
+-- A job stores how long after its run_at it may start, so whatever moves run_at moves the deadline too. Three things
+-- keep it from starting later: `expire`, which workers call every second, the claim, and the job's own process.
+
+-- In UTC and without a zone, because an index needs an expression that no setting changes.
+CREATE FUNCTION routine.expires_at(p_run_at timestamptz, p_expires interval) RETURNS timestamp LANGUAGE sql IMMUTABLE AS $$
+    SELECT timezone('UTC', p_run_at) + p_expires
+$$;
+
+-- In job_expiring. The time of a job that waits for other jobs has not begun. The view any_job repeats this.
+CREATE FUNCTION routine.has_expired(p_run_at timestamptz, p_expires interval, p_waits_for text, p_claim bigint)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT p_expires IS NOT NULL AND coalesce(p_waits_for, '') NOT IN ('predecessor', 'batch') AND p_claim IS NULL
+       AND routine.expires_at(p_run_at, p_expires) <= timezone('UTC', statement_timestamp())
+$$;
+
+-- For a job that must run however late. With null, a claim would apply the rule of its name.
+CREATE FUNCTION routine.never() RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT interval '1000 years'
+$$;
+
+-- One of the options that rules.call_options keeps in a job's meta. Most meta has none, and is not parsed.
+CREATE FUNCTION routine.call_option(p_meta text, p_option text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN strpos(p_meta, '"queueworker.') > 0 THEN p_meta::json ->> ('queueworker.' || p_option) END
+$$;
+
+-- The `expires` of a new job: that of its call, or else that of its name's rule, which is in seconds.
+CREATE FUNCTION routine.expires_of(p_meta text, p_declared double precision) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT make_interval(secs => coalesce(routine.call_option(p_meta, 'expires')::double precision, p_declared))
+$$;
+
+-- Prune these jobs a week after p_cancelled_at, unless they are retried before.
+CREATE FUNCTION routine.prune_later(p_ids bigint[], p_cancelled_at timestamptz) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO queueworker.expiry (expires_at, job_ids, cancelled_at)
+    SELECT greatest(p_cancelled_at + interval '7 days', now()), p_ids, p_cancelled_at WHERE cardinality(p_ids) > 0
+$$;
+
+-- For the next steps of jobs that were deleted or pruned. Until now, a retry of those jobs would have needed them.
+CREATE FUNCTION routine.prune_later_steps(p_next bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM routine.prune_later(array_agg(id), finished_at) FROM (
+        WITH RECURSIVE later (id, next_id, finished_at) AS (
+            SELECT NULL::bigint, unnest(p_next), NULL::timestamptz
+            UNION
+            SELECT step.* FROM later, LATERAL (
+                SELECT id, next_id, finished_at FROM queueworker.finished_job
+                WHERE id = later.next_id AND error = 'An earlier job of its chain did not succeed.' OFFSET 0
+            ) AS step
+        )
+        SELECT * FROM later WHERE id IS NOT NULL
+    ) AS steps GROUP BY finished_at;
+END $$;
+
+-- unclaimed -> cancelled, for expired jobs that this transaction has locked. Returns how many.
+CREATE FUNCTION routine.cancel_expired(p_ids bigint[]) RETURNS integer LANGUAGE plpgsql AS $$
+BEGIN
+    IF cardinality(p_ids) > 0 THEN
+        PERFORM routine.prune_later(routine.cancel_unclaimed(p_ids, 'It expired before it could start.'), statement_timestamp());
+    END IF;
+    RETURN cardinality(p_ids);
+END $$;
+
+-- Cancel up to p_limit expired jobs, in any queue. Returns how many.
+CREATE FUNCTION routine.expire(p_limit integer) RETURNS integer LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET lock_timeout = '2s' AS $$
+BEGIN
+    RETURN routine.cancel_expired(ARRAY(
+        SELECT id FROM queueworker.job WHERE routine.has_expired(run_at, expires, waits_for, claim_id)
+        ORDER BY routine.expires_at(run_at, expires) LIMIT p_limit FOR UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- The same for those of these jobs that have expired, without waiting for the next `expire`.
+CREATE FUNCTION routine.expire_these(p_ids bigint[]) RETURNS integer LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN routine.cancel_expired(ARRAY(
+        SELECT id FROM queueworker.job
+        -- IS TRUE keeps the planner off job_expiring, which may hold a million such jobs.
+        WHERE id = ANY (p_ids) AND routine.has_expired(run_at, expires, waits_for, claim_id) IS TRUE
+        ORDER BY id FOR UPDATE
+    ));
+END $$;
+
+-- Cancel the job with this key if it has expired, or a new call would be dropped as the duplicate of one that never runs.
+CREATE FUNCTION routine.expire_twin(p_name text, p_unique_key text) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off AS $$
+DECLARE
+    v_id bigint;
+BEGIN
+    SELECT id INTO v_id FROM queueworker.job
+    WHERE name = p_name AND unique_key = p_unique_key AND routine.has_expired(run_at, expires, waits_for, claim_id) IS TRUE;
+    RETURN v_id IS NOT NULL AND routine.expire_these(ARRAY[v_id]) > 0;
+END $$;
