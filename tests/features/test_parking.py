@@ -104,7 +104,7 @@ def test_limited_jobs_that_come_due_are_parked_before_anyone_counts_them(jobs, d
 
     upkeep.promote(database, ["default"])
 
-    assert stats(database).waiting == 5
+    assert stats(database).waiting == 5 + 1
 
 
 def test_a_pool_at_zero_is_woken_when_a_rate_has_room_and_not_before(database, sql):

@@ -37,7 +37,7 @@ class Driver:
             for name, definition in self._app.definitions.items()
         }
         self._modes = {
-            name: "single" if policy.at_most_once or policy.unique_until_started or policy.limit else "prefetch"
+            name: "single" if policy.at_most_once or policy.unique_until_started else "prefetch"
             for name, policy in self._policies.items()
         }
         self.control = self._app.control
@@ -154,6 +154,7 @@ class Driver:
         self._sql.rows(
             """
             UPDATE queueworker.job SET run_at = run_at - interval '1 h', created_at = created_at - interval '1 h';
+            UPDATE queueworker.claim SET claimed_at = claimed_at - interval '1 h';
             UPDATE queueworker.limit_start SET expires_at = expires_at - interval '1 h';
             UPDATE queueworker.limit_check SET due_at = due_at - interval '1 h'
             """

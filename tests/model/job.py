@@ -38,6 +38,7 @@ class Job:
     next_id: int | None = None
     batch_id: int | None = None
     was_held_by_a_limit: bool = False
+    start_counts: bool = False  # its claim was within the last hour
 
     @property
     def options(self) -> dict[str, Any]:
@@ -45,7 +46,7 @@ class Job:
 
     @property
     def limit_key(self) -> tuple[str, int | None]:
-        return self.call.name, self.call.key if "limit_by" in self.options else None
+        return self.options.get("limit_group", self.call.name), self.call.key if "limit_by" in self.options else None
 
     def take_its_turn(self) -> None:
         self.state, self.held_for = "scheduled" if self.call.delayed else "ready", None

@@ -8,10 +8,11 @@ HOUR = 3600
 
 KINDS: dict[str, dict[str, Any]] = {
     "hooked": {"tries": 2, "max_exceptions": 1},
-    "retried": {"tries": 3, "backoff": HOUR, "fail_on_timeout": False},
+    "retried": {"tries": 3, "backoff": HOUR, "fail_on_timeout": False, "fair_by": "key"},
     "once": {"at_most_once": True},
     "movable": {"oom_queue": "big", "tries": 2},
-    "limited": {"concurrency_limit": 1, "limit_by": "key", "tries": 2, "backoff": HOUR},
+    "limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "tries": 2, "backoff": HOUR},
+    "fair_and_limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "fair_by": "key"},
     "rated": {"rate_limit": "2/h", "tries": 1},
     "unique": {"unique": lambda key: key},
     "unique_until_started": {"unique": lambda key: key, "unique_until": "started"},

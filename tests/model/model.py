@@ -117,6 +117,7 @@ class Model:
             assert not job.isolate or (empty and len(ids) == 1)
             job.state, job.claim = "running", claim
             self.starts[job.limit_key] += 1
+            job.start_counts = True
             if job.options.get("unique_until") == "started":
                 job.unique_key = None
             self.note(Case.ISOLATION_RUN, job.isolate)
@@ -127,7 +128,7 @@ class Model:
                 self.note(limit)
 
     def _must_be_offered(self, job: Job) -> bool:
-        # A job keeps a place that it has been given, so until the sweep a member of a cancelled batch may hold one.
+        # Until the sweep, the job that a limit offers may be a member of a cancelled batch.
         is_limited = job.options.keys() & {"concurrency_limit", "rate_limit"}
         rivals = [other for other in self.where("ready") if other.limit_key == job.limit_key] if is_limited else [job]
         return not self._limit_reached(job) and not any(map(self._is_in_a_cancelled_batch, rivals))
@@ -144,6 +145,8 @@ class Model:
         """Those of one commit. The order matters only for two steps of one chain, after one was retried alone."""
         for job, outcome in sorted(outcomes, key=lambda o: (o[1] != "succeeded", o[1] != "not_started", o[0].id)):
             queue = job.queue
+            if outcome == "not_started" and job.start_counts:
+                self.starts[job.limit_key] -= 1
             job.end_run(outcome)
             self.has_isolated |= job.isolate
             self.note(Case.BACKOFF, job.state == "scheduled")
@@ -172,6 +175,8 @@ class Model:
 
     def let_an_hour_pass(self) -> None:
         self.starts.clear()
+        for job in self.where("running"):
+            job.start_counts = False
         for job in self.where("scheduled"):
             job.state = "scheduled" if job.held_for else "ready"
 

@@ -59,7 +59,7 @@ def test_only_kinds_of_job_that_the_app_has_get_seats(threads, tasks, kinds, sea
     [
         (kind(), "prefetch", "thread"),
         (kind(is_async=True), "prefetch", "task"),
-        (kind(limit=Limit(1)), "single", "thread"),
+        (kind(limit=Limit(1)), "prefetch", "thread"),
         (kind(unique_until_started=True), "single", "thread"),
         (kind(at_most_once=True), "single", "single"),
         (kind(restart_after=True), "single", "single"),

@@ -21,6 +21,7 @@ VIEWS = [
 ]
 # Columns that version 2 drops or rewrites. The views show what the first two meant.
 REPLACED = {"job": {"scheduled", "held_for"}, "claim": {"number"}, "worker": {"renewed_at"}}
+REPLACED |= {"limit_check": {"name"}, "limit_start": {"name", "limit_key"}}
 RENAMED = {"job_limit": "job_rule"}
 
 

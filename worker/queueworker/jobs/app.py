@@ -139,6 +139,13 @@ class App:
         # The same source again is a module that was reloaded, or also run as a script.
         if other and _source(other.function) != _source(definition.function):
             raise InvalidSetting("another job has this name; give one of them name=")
+        if (limit := definition.settings.policy.limit) and limit.limit_group:
+            for name, member in self.definitions.items():
+                if name != definition.name and limit.disagrees_with(member.settings.policy.limit):
+                    raise InvalidSetting(
+                        f"{name} is in the limit_group {limit.limit_group!r} too, with other limits; give them the "
+                        "same concurrency_limit, rate_limit and limit_by. A single limit_by argument may differ in name"
+                    )
         self.definitions[definition.name] = definition
 
 

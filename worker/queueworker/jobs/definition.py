@@ -151,18 +151,24 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
 
 
 def _fit_to(function: Callable[..., Any], settings: Options) -> Options:
-    """Check the options that refer to the function's parameters, and give a limit their defaults."""
+    """Check the options that refer to the function's parameters, and give keys their defaults."""
     parameters = inspect.signature(function).parameters
     required = [name for name, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     if settings.cron and required:
         raise InvalidSetting(f"cron enqueues it without arguments, so `{required[0]}` needs a default")
-    if not (limit := settings.policy.limit):
-        return settings
-    if unknown := [name for name in limit.key_args if name not in parameters]:
-        raise InvalidSetting(f"limit_by names `{unknown[0]}`, and the arguments are ({', '.join(parameters)})")
-    defaults = {name: None if name in required else parameters[name].default for name in limit.key_args}
-    limit = replace(limit, key_args=msgspec.json.decode(msgspec.json.encode(defaults, enc_hook=_default_as_text)))
-    return dataclasses.replace(settings, policy=replace(settings.policy, limit=limit))
+
+    def with_defaults(option: str, names: Mapping[str, Any]) -> dict[str, Any]:
+        if unknown := [name for name in names if name not in parameters]:
+            raise InvalidSetting(f"{option} names `{unknown[0]}`, and the arguments are ({', '.join(parameters)})")
+        defaults = {name: None if name in required else parameters[name].default for name in names}
+        return dict(msgspec.json.decode(msgspec.json.encode(defaults, enc_hook=_default_as_text)))
+
+    policy = settings.policy
+    if policy.limit:
+        policy = replace(policy, limit=replace(policy.limit, key_args=with_defaults("limit_by", policy.limit.key_args)))
+    if policy.fair_args:
+        policy = replace(policy, fair_args=with_defaults("fair_by", policy.fair_args))
+    return dataclasses.replace(settings, policy=policy)
 
 
 def _default_as_text(value: object) -> str:

@@ -46,6 +46,8 @@ class JobOptions(TypedDict, total=False):
     concurrency_limit: int | None
     rate_limit: str | None
     limit_by: str | Sequence[str]
+    limit_group: str | None
+    fair_by: str | Sequence[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +77,8 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
         # The job had begun when its connection went, so running it again would be a second time.
         values["lost_connection_delay"] = check(given).get("lost_connection_delay")
     values["unique_until_started"] = values.pop("unique_until", None) == "started"
-    concurrency, rate, limit_by = (values.pop(name, None) for name in ("concurrency_limit", "rate_limit", "limit_by"))
-    if concurrency or rate:
-        count, window = rate or (None, None)
-        values["limit"] = Limit(concurrency, count, window, dict.fromkeys(limit_by or ()))
+    values["limit"] = _take_limit(values)
+    values["fair_args"] = dict.fromkeys(values.pop("fair_by", None) or ()) or None
     policy = Policy(**{name: values.pop(name) for name in Policy.__struct_fields__ if name in values})
     options = Options(policy=policy, **values)
 
@@ -86,8 +86,9 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
         raise InvalidSetting("backoff is given, but the job is never retried; add tries=3, or remove backoff")
     if "unique_until" in given and not options.unique:
         raise InvalidSetting("unique_until is given, but the job is not unique; add unique=True")
-    if "limit_by" in given and not policy.limit:
-        raise InvalidSetting("limit_by is given, but no limit; add concurrency_limit or rate_limit")
+    for name in ("limit_by", "limit_group"):
+        if given.get(name) is not None and not policy.limit:
+            raise InvalidSetting(f"{name} is given, but no limit; add concurrency_limit or rate_limit")
     if "timezone" in given and not options.cron:
         raise InvalidSetting("timezone is given, but no schedule; add cron")
     if "oom_queue" in given and policy.oom_queue == options.queue:
@@ -95,6 +96,14 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     if policy.oom_queue and policy.at_most_once:
         raise InvalidSetting("oom_queue would run an at_most_once job a second time; remove one of them")
     return options
+
+
+def _take_limit(values: dict[str, Any]) -> Limit | None:
+    concurrency, (count, window) = values.pop("concurrency_limit", None), values.pop("rate_limit", None) or (None, None)
+    limit = Limit(
+        concurrency, count, window, dict.fromkeys(values.pop("limit_by", ())), values.pop("limit_group", None)
+    )
+    return limit if concurrency or count else None
 
 
 def check(options: Mapping[str, Any], beside: Sequence[str] = ()) -> dict[str, Any]:
@@ -149,6 +158,10 @@ def _retried_class(kind: Any) -> Any:
     return kind
 
 
+def _is_short_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= 200 and name.isprintable()
+
+
 def _rate(text: str) -> tuple[int, float]:
     count, _, period = (part.strip().lower() for part in str(text).partition("/"))
     period = _PERIODS.get(period, period)
@@ -158,7 +171,7 @@ def _rate(text: str) -> tuple[int, float]:
     raise InvalidSetting(f"{text!r:.80} is not a rate; write 1 to 100000 jobs per period, such as '10/s' or '500/15m'")
 
 
-_HIGHEST_LIMIT = 100_000  # admitting a job counts those that the limit already holds
+_HIGHEST_LIMIT = 100_000  # a claim counts the jobs that are running under a limit
 _PERIODS = {
     spelling: f"1{word[0]}" for word in ("second", "minute", "hour", "day") for spelling in (word[0], word[:3], word)
 }
@@ -167,6 +180,7 @@ check_priority: Callable[[Any], int] = _whole(-MAX_PRIORITY, MAX_PRIORITY)
 _count = _whole(1, 1_000_000_000)
 _flag = _rule("True or False", lambda value: isinstance(value, bool))
 _exception_class = _rule("an exception class", lambda kind: isinstance(kind, type) and issubclass(kind, BaseException))
+_argument_names = _each(_rule("the name of an argument", lambda name: isinstance(name, str)))
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "queue": check_queue,
@@ -193,5 +207,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "timezone": check_timezone,
     "concurrency_limit": _optional(_whole(1, _HIGHEST_LIMIT)),
     "rate_limit": _optional(_rate),
-    "limit_by": _each(_rule("the name of an argument", lambda name: isinstance(name, str))),
+    "limit_by": _argument_names,
+    "limit_group": _optional(_rule("a name of up to 200 characters, such as 'stripe'", _is_short_name)),
+    "fair_by": _optional(_argument_names),
 }

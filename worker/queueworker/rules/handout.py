@@ -79,8 +79,8 @@ def mode_of(kind: JobKind, shape: Shape, is_quick: bool) -> Mode:
     if shape.seats:
         shared: Mode = "task" if kind.is_async else "thread"
         return shared if shared in shape.seats else "single"
-    # A limit counts a job from its claim, and the claim frees a key that is unique until started.
-    return "prefetch" if is_quick and not policy.limit and not policy.unique_until_started else "single"
+    # The claim frees a key that is unique until started.
+    return "prefetch" if is_quick and not policy.unique_until_started else "single"
 
 
 def demand(

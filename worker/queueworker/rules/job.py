@@ -14,7 +14,15 @@ class Limit(Struct, frozen=True):
     rate_count: int | None = None
     rate_window: float | None = None
     key_args: dict[str, Any] = {}
-    limit_group: str | None = None
+    limit_group: str | None = None  # without one, the job's name has the limits to itself
+
+    def disagrees_with(self, other: "Limit | None") -> bool:
+        """Whether the two are of one group, and could not share their limits."""
+        return other is not None and other.limit_group == self.limit_group and other._shared() != self._shared()
+
+    def _shared(self) -> object:
+        # Several values make a key in the order of their names.
+        return self.concurrency, self.rate_count, self.rate_window, len(self.key_args) == 1 or set(self.key_args)
 
 
 class Rule(Limit, frozen=True):

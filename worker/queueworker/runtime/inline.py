@@ -49,6 +49,7 @@ class InlineWorker:
     def __init__(self, program: Program, pool: Pool) -> None:
         self._program = program
         self._pool = pool
+        self._last_lanes: dict[str, str] = {}
         self._worker = Registration(
             id=secrets.token_hex(8),
             name=f"inline-{os.getpid()}",
@@ -93,9 +94,11 @@ class InlineWorker:
                 free=1,
                 limit=1,
                 empty=True,
+                last_lanes=self._last_lanes,
             )
             reply = self._pool.call(claims.claim, request)
             if reply.jobs:
+                self._last_lanes[reply.jobs[0].queue] = reply.status.lane
                 return reply.jobs[0]
             if reply.status.ask_again_in is None or reply.status.ask_again_in > 0:
                 return None

@@ -65,6 +65,7 @@ class Claimer:
             limit=min(room.limit, self._trial.largest_claim, max(room.free, self._most)),
             empty=empty,
             bookmarks={} if empty and self._settings.stop_when_empty else self._bookmarks.for_next_claim(),
+            last_lanes=self._bookmarks.last_lanes,
         )
         self.due, self._refused_room = math.inf, None
         self._asking = request, room, self._link.start(self._claim, request)

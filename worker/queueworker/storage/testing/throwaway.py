@@ -47,8 +47,8 @@ def next_rate_limit_opening(database: Database) -> float | None:
     """Seconds until a start stops counting against the rate limit of an unfinished job."""
     [(seconds,)] = database.query(
         """
-        SELECT date_part('epoch', min(expires_at) - now()) FROM queueworker.limit_start s
-        WHERE expires_at > now() AND EXISTS (SELECT FROM queueworker.job WHERE name = s.name)
+        SELECT date_part('epoch', min(expires_at + spread) - now()) FROM queueworker.limit_start s
+        WHERE expires_at + spread > now() AND EXISTS (SELECT FROM queueworker.job WHERE limit_key = s.limit_key)
         """
     )
     return None if seconds is None else float(seconds)

@@ -16,12 +16,12 @@ from queueworker.storage.connections.literals import raw_array, raw_json
 from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers.rescans import Rescans
 
-Bookmark = tuple[int, str, int]  # the negated priority, run_at and id of a job
+Bookmark = tuple[int, str, int]  # the negated priority, place and id of a job
 
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
 _COMMON_LANE = ""
-_CLAIM = resolve("CALL routine.claim_jobs($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL)").encode()
+_CLAIM = resolve("CALL routine.claim_jobs($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL, NULL)").encode()
 
 
 def new_claim_id() -> int:
@@ -42,6 +42,7 @@ class ClaimRequest:
     empty: bool  # the worker has no job
     # By queue and lane. A queue without any is read from its start.
     bookmarks: Mapping[str, Mapping[str, Bookmark]] = field(default_factory=dict)
+    last_lanes: Mapping[str, str] = field(default_factory=dict)  # by queue, as its last claim's status had it
 
 
 class ClaimStatus(Struct, frozen=True):
@@ -50,6 +51,7 @@ class ClaimStatus(Struct, frozen=True):
     found_empty: list[str] = []  # queues
     looked_at: str = ""  # a job that is added to those after this look has a later run_at, as a rule
     bookmarks: dict[str, Bookmark] = {}  # by lane, for the queue that the jobs are from
+    lane: str = _COMMON_LANE  # another only if the jobs take turns
     search_seconds: float = 0.0
 
 
@@ -75,6 +77,7 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
         b"(%d,%d,%d,%d,%d,%d)"
         % (request.free, request.threads, request.tasks, request.limit, MAX_CLAIM_BYTES, request.empty),
         raw_json(request.bookmarks),
+        raw_json(request.last_lanes),
     )
     [(status, columns, names, arguments)] = database.call(_CLAIM, params, alone=True)
     jobs = _assemble(request.id, columns, names, arguments) if columns else []
@@ -100,6 +103,7 @@ class Bookmarks:
     """Where one worker's claims have got to in each of its queues."""
 
     def __init__(self) -> None:
+        self.last_lanes: dict[str, str] = {}
         self._by_queue: dict[str, dict[str, Bookmark]] = {}
         self._rescans = Rescans()
 
@@ -114,6 +118,7 @@ class Bookmarks:
         for queue in status.found_empty:
             self._by_queue.setdefault(queue, {_COMMON_LANE: now})
         if reply.jobs:
+            self.last_lanes[reply.jobs[0].queue] = status.lane
             self._by_queue.setdefault(reply.jobs[0].queue, {_COMMON_LANE: now}).update(status.bookmarks)
         if len(self._by_queue) > known:
             self._rescans.add_cost(status.search_seconds)

@@ -80,7 +80,7 @@ LANGUAGE sql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sor
             SELECT l FROM routine.lanes(q) AS l WHERE l <> ALL (p_known) LIMIT 100
         ) AS lanes, LATERAL (
             SELECT name FROM queueworker.job WHERE queue = q AND lane = l AND routine.is_claimable(waits_for, claim_id)
-            ORDER BY -priority, run_at, id LIMIT p_limit
+            ORDER BY -priority, routine.place(turn, run_at), id LIMIT p_limit
         ) AS head
         WHERE name <> ALL (p_known)
         GROUP BY q, name

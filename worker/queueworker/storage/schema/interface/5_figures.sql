@@ -31,7 +31,7 @@ CREATE OR REPLACE FUNCTION queueworker.queues_with_work(p_queues text[]) RETURNS
     SELECT coalesce(json_agg(q), '[]') FROM unnest(p_queues) AS q
     WHERE q NOT IN (SELECT queue FROM queueworker.paused_queue) AND (
         (SELECT true FROM queueworker.job WHERE queue = q AND routine.is_claimable(waits_for, claim_id)
-         ORDER BY lane, -priority, run_at LIMIT 1)
+         ORDER BY lane, -priority LIMIT 1)
         OR (SELECT true FROM queueworker.job WHERE queue = q AND routine.is_overdue(waits_for, run_at) ORDER BY run_at LIMIT 1)
         OR (SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q) <= now()
         OR q IN (SELECT queue FROM queueworker.schedule WHERE next_run_at <= now())

@@ -97,9 +97,14 @@ DECLARE
     v_next bigint[] := ARRAY(SELECT next_id FROM unnest(p_endings) WHERE next_id IS NOT NULL);
     v_row record;
 BEGIN
-    FOR v_row IN SELECT DISTINCT name, limit_key, queue FROM unnest(p_endings) WHERE limit_key IS NOT NULL LOOP
-        INSERT INTO queueworker.limit_check (due_at, name, limit_key, queue)
-        VALUES (statement_timestamp(), v_row.name, v_row.limit_key, v_row.queue);
+    FOR v_row IN
+        WITH checks AS (
+            INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
+            SELECT DISTINCT statement_timestamp(), limit_key, queue FROM unnest(p_endings) WHERE limit_key IS NOT NULL
+            RETURNING queue
+        )
+        SELECT DISTINCT queue FROM checks
+    LOOP
         PERFORM queueworker.wake(v_row.queue);
     END LOOP;
 

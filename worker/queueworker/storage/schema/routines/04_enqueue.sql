@@ -52,8 +52,8 @@ END $$;
 -- A claim would line these jobs up too, but only once it has reached them. Returns whether they have a rule.
 CREATE FUNCTION routine.line_up_new(r queueworker.job_rule, p_ids bigint[]) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF r.name IS NOT NULL THEN
-        PERFORM routine.park(p_ids);
+    IF r.name IS NOT NULL AND routine.mark_of(r) IS NOT NULL THEN
+        PERFORM routine.line_up(r, p_ids);
     END IF;
     RETURN r.name IS NOT NULL;
 END $$;

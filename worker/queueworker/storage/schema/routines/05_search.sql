@@ -2,13 +2,13 @@
 --
 -- From the start of job_due, a scan steps over running jobs and over every dead entry that an old snapshot keeps.
 -- So it starts at a bookmark if the worker has one; see workers/rescans.py for when it has none. Bookmarks are JSON:
--- [rank, run_at, id] by queue and lane.
+-- [rank, place, id] by queue and lane.
 --
--- Most queues have only the common lane, ''. Jobs that pile up there while a worker cannot run them are moved to a
--- lane for their name, which only workers that know the name read.
+-- Most queues have only the common lane, ''. A name has a lane of its own for jobs that take turns, and for those that
+-- have piled up while a worker could not run them. Only workers that know the name read it.
 
 -- Where a job stands in job_due, within its queue. The rank is the negated priority.
-CREATE TYPE routine.position AS (lane text, rank integer, run_at timestamptz, id bigint);
+CREATE TYPE routine.position AS (lane text, rank integer, place timestamptz, id bigint);
 
 -- How much a worker can take: its free processes and seats, jobs and bytes in all, and whether it has no job.
 CREATE TYPE routine.room AS (free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean);
@@ -18,7 +18,8 @@ CREATE TYPE routine.choice AS (
     modes jsonb,
     reserved bigint[],  -- jobs that other workers are emptying themselves for
     cancelled_batches bigint[],
-    limited text[]  -- names whose jobs have to be admitted first
+    marks jsonb,  -- by name, for those whose jobs have to be lined up
+    last_lanes jsonb  -- by queue, the lane with turns that the worker's last claim was from, else ''
 );
 
 CREATE FUNCTION routine.is_chosen(
@@ -30,6 +31,9 @@ $$;
 -- The first of the queues, from number p_first on, that has a job for the worker. `heads` has the first such job of
 -- each of its lanes, in the order in which they are to run. One statement, since a worker may serve thousands.
 -- New lanes are looked for only in a queue that has no bookmarks.
+--
+-- Turns cannot be compared with times, or with another lane's. So within a priority the worker goes round: the jobs
+-- without turns, then each lane that has them.
 CREATE FUNCTION routine.find_queue(
     p_queues text[], p_first integer, p_bookmarks jsonb, p_choice routine.choice,
     OUT number integer, OUT heads routine.position[]
@@ -38,10 +42,13 @@ DECLARE
     v_modes jsonb := p_choice.modes;
     v_reserved bigint[] := p_choice.reserved;
     v_cancelled bigint[] := p_choice.cancelled_batches;
+    v_last_lanes jsonb := p_choice.last_lanes;
 BEGIN
     SELECT p_first + n - 1, found.heads INTO number, heads
     FROM unnest(p_queues[p_first:]) WITH ORDINALITY AS served (q, n), LATERAL (
-        SELECT array_agg((l, head.rank, head.run_at, head.id)::routine.position ORDER BY head.rank, head.run_at, head.id) AS heads
+        SELECT array_agg(
+            (l, rank, place, id)::routine.position ORDER BY rank, stop <= v_last_lanes ->> q, stop, place, id
+        ) AS heads
         FROM (
             SELECT * FROM jsonb_each(coalesce(p_bookmarks -> q, '{"": null}'))
             UNION ALL
@@ -49,15 +56,16 @@ BEGIN
                 SELECT min(lane) IS NOT NULL FROM queueworker.job WHERE queue = q AND lane > '' AND waits_for IS NULL
             ) END
         ) AS lanes (l, bookmark), LATERAL (
-            SELECT -priority AS rank, run_at, id FROM queueworker.job
+            SELECT -priority AS rank, routine.place(turn, run_at) AS place, id, CASE WHEN turn IS NULL THEN '' ELSE lane END AS stop
+            FROM queueworker.job
             WHERE queue = q AND lane = l AND routine.is_claimable(waits_for, claim_id)
-              AND (-priority, run_at, id) > (
+              AND (-priority, routine.place(turn, run_at), id) > (
                   coalesce((bookmark ->> 0)::integer, -2147483647),
                   coalesce((bookmark ->> 1)::timestamptz, '-infinity'),
                   coalesce((bookmark ->> 2)::bigint, 0)
               )
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
-            ORDER BY -priority, run_at, id LIMIT 1
+            ORDER BY rank, place, id LIMIT 1
         ) AS head
     ) AS found
     WHERE found.heads IS NOT NULL LIMIT 1;
@@ -78,7 +86,8 @@ CREATE TYPE routine.locked AS (
     blocked boolean,  -- it has no room for the job after those that it takes
     tids tid[],
     ids bigint[],
-    modes text[],  -- also 'park', for a limited job that has not been admitted
+    modes text[],  -- also 'line up', for a job that needs that first
+    limited boolean,  -- some have a limit
     columns text,  -- JSON arrays: ids, waits, batches and meta if any job has some, and those that have run, described
     names text,  -- one on each line
     arguments text  -- with chr(30) between them, which JSON cannot contain
@@ -92,7 +101,7 @@ DECLARE
     v_modes jsonb := p_choice.modes;
     v_reserved bigint[] := p_choice.reserved;
     v_cancelled bigint[] := p_choice.cancelled_batches;
-    v_limited text[] := p_choice.limited;
+    v_marks jsonb := p_choice.marks;
     v_limit integer := p_room.jobs;
     v_share integer;
     v_largest integer;
@@ -101,31 +110,32 @@ BEGIN
     v.blocked := false;
     LOOP  -- again with a lower limit, if it has read more than it can take or has left out large arguments
         v_share := CASE WHEN v_limit = 1 THEN 2147483647 ELSE p_room.bytes / v_limit END;
-        SELECT array_agg(ctid), array_agg(mode), max(size), array_agg(id),
+        SELECT array_agg(ctid), array_agg(mode), count(limit_key) > 0, max(size), array_agg(id),
                format('[%s],[%s],[%s],[%s],[%s]', array_to_string(array_agg(id), ','), string_agg(waited::text, ','),
                       CASE WHEN count(batch_id) > 0 THEN array_to_string(array_agg(batch_id), ',', 'null') END,
                       CASE WHEN count(meta) > 0 THEN array_to_string(array_agg(meta), ',', 'null') END,
                       string_agg(description, ',')),
                string_agg(name, chr(10)), string_agg(args, chr(30)) FILTER (WHERE size <= v_share)
-        INTO v.tids, v.modes, v_largest, v.ids, v.columns, v.names, v.arguments
+        INTO v.tids, v.modes, v.limited, v_largest, v.ids, v.columns, v.names, v.arguments
         FROM (
-            SELECT ctid, id, name, batch_id, meta, args, octet_length(args) AS size,
+            SELECT ctid, id, name, batch_id, limit_key, meta, args, octet_length(args) AS size,
                    (date_part('epoch', statement_timestamp() - greatest(run_at, created_at)) * 1e6)::bigint AS waited,
                    CASE WHEN has_runs THEN routine.describe(job) END AS description,
-                   CASE WHEN limit_key IS NULL AND name = ANY (v_limited) THEN 'park'
+                   CASE WHEN lined_up_by IS DISTINCT FROM (v_marks -> name)::integer THEN 'line up'
                         WHEN isolate THEN 'alone'
                         WHEN losses > 0 AND v_modes ->> name = 'prefetch' THEN 'single'
                         ELSE v_modes ->> name END AS mode
             FROM queueworker.job
             WHERE queue = p_queue AND lane = p_head.lane AND routine.is_claimable(waits_for, claim_id)
-              AND (-priority, run_at, id) >= (p_head.rank, p_head.run_at, p_head.id) AND -priority <= p_last_rank
+              AND (-priority, routine.place(turn, run_at), id) >= (p_head.rank, p_head.place, p_head.id)
+              AND -priority <= p_last_rank
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
-            ORDER BY -priority, run_at, id
+            ORDER BY -priority, routine.place(turn, run_at), id
             LIMIT v_limit
             FOR UPDATE SKIP LOCKED
         ) AS next_jobs;
         v.taken := 0;
-        EXIT WHEN v.tids IS NULL OR 'park' = ANY (v.modes);
+        EXIT WHEN v.tids IS NULL OR 'line up' = ANY (v.modes);
 
         v.taken := CASE WHEN v.modes[1] = 'alone' THEN p_room.empty::integer ELSE least(
             cardinality(v.tids),
@@ -143,14 +153,34 @@ BEGIN
     RETURN v;
 END $$;
 
+-- due -> parked, for limited jobs that lock_jobs has passed over on its way from p_head to p_reached, because an open
+-- transaction has enqueued their twins. Their lines then offer other jobs. Jobs that a claim has locked are left alone.
+CREATE FUNCTION routine.park_held(p_queue text, p_head routine.position, p_reached bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_ahead bigint[] := ARRAY(
+        SELECT id FROM queueworker.job
+        WHERE queue = p_queue AND lane = p_head.lane AND routine.is_claimable(waits_for, claim_id)
+          AND (-priority, routine.place(turn, run_at), id) >= (p_head.rank, p_head.place, p_head.id)
+        ORDER BY -priority, routine.place(turn, run_at), id LIMIT 100
+    );
+    v_held bigint[] := ARRAY(
+        SELECT id FROM queueworker.job
+        WHERE id = ANY (v_ahead[:coalesce(array_position(v_ahead, p_reached) - 1, 100)])
+          AND num_nonnulls(limit_key, unique_key) = 2 AND num_nonnulls(waits_for, claim_id) = 0
+        FOR NO KEY UPDATE SKIP LOCKED
+    );
+BEGIN
+    PERFORM routine.park(v_held) WHERE v_held <> '{}';
+END $$;
+
 -- Lock the next jobs of the first queue that has any. `number` is that queue's, or one past the last.
 CREATE FUNCTION routine.lock_next(
     p_queues text[], p_bookmarks jsonb, p_choice routine.choice, p_room routine.room,
-    OUT number integer, OUT heads routine.position[], OUT lane text, OUT locked routine.locked
+    OUT number integer, OUT heads routine.position[], OUT head routine.position, OUT locked routine.locked
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_found record;
-    v_head routine.position;
 BEGIN
     number := 0;
     LOOP  -- again if other workers have locked all that was found
@@ -160,9 +190,11 @@ BEGIN
         heads := v_found.heads;
         -- No job of a lane may pass a more urgent one of the next. If all of those are locked, it goes round again.
         FOR n IN 1..2 * cardinality(heads) - 1 LOOP
-            v_head := heads[(n - 1) % cardinality(heads) + 1];
-            lane := v_head.lane;
-            locked := routine.lock_jobs(p_queues[number], v_head, coalesce((heads[n + 1]).rank, 2147483647), p_choice, p_room);
+            head := heads[(n - 1) % cardinality(heads) + 1];
+            locked := routine.lock_jobs(p_queues[number], head, coalesce((heads[n + 1]).rank, 2147483647), p_choice, p_room);
+            IF p_choice.marks IS NOT NULL AND locked.ids[1] IS DISTINCT FROM head.id THEN
+                PERFORM routine.park_held(p_queues[number], head, locked.ids[1]);
+            END IF;
             IF locked.tids IS NOT NULL THEN
                 RETURN;
             END IF;
@@ -189,7 +221,7 @@ BEGIN
         SELECT ctid FROM queueworker.job
         WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = '' AND routine.is_claimable(waits_for, claim_id)
-            ORDER BY -priority, run_at, id LIMIT p_limit
+            ORDER BY -priority, routine.place(turn, run_at), id LIMIT p_limit
         )) AND name <> ALL (p_known) AND claim_id IS NULL
         FOR NO KEY UPDATE SKIP LOCKED
     ));

@@ -22,6 +22,41 @@ BEGIN
     VALUES (p_claim, clock_timestamp(), p_worker, p_queue, p_ids, cardinality(p_ids));
 END $$;
 
+-- For a claim that has locked these rows and found some that are not lined up. There are usually more behind.
+CREATE FUNCTION routine.line_up_head(p_queue text, p_lane text, p_locked tid[], p_marks jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM routine.line_up_as_declared(ARRAY(
+        SELECT id FROM queueworker.job
+        WHERE ctid = ANY (p_locked || ARRAY(
+            SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
+            ORDER BY -priority, routine.place(turn, run_at), id LIMIT 1000
+        )) AND lined_up_by IS DISTINCT FROM (p_marks -> name)::integer AND claim_id IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ));
+END $$;
+
+-- Those of the locked jobs that their limits admit.
+CREATE FUNCTION routine.within_limits(
+    v routine.locked, p_queue text, p_head routine.position, p_choice routine.choice, p_room routine.room
+) RETURNS routine.locked LANGUAGE plpgsql AS $$
+DECLARE
+    v_admitted bigint[] := routine.admit(v.tids, CASE WHEN 'prefetch' = ANY (v.modes) THEN p_room.free + 1 END);
+BEGIN
+    IF v_admitted = v.ids THEN
+        RETURN v;
+    END IF;
+    IF v_admitted <> '{}' THEN  -- they are read again, since the reply has one text for all
+        p_room.jobs := cardinality(v_admitted);
+        v := routine.lock_jobs(p_queue, p_head, 2147483647, p_choice, p_room);
+    END IF;
+    IF v.ids IS DISTINCT FROM v_admitted[:v.taken] THEN  -- none is left, or another job has got in between
+        v.taken := 0;
+    END IF;
+    v.blocked := true;
+    RETURN v;
+END $$;
+
 -- Whether the worker has to go on emptying itself for p_job, which needs a worker of its own. If not, it stops doing so.
 CREATE FUNCTION routine.keep_draining(p_worker text, p_job bigint, p_empty boolean) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -38,12 +73,12 @@ END $$;
 -- What a claim tells the worker besides its jobs. The fields are those of workers.claims.ClaimStatus.
 CREATE TYPE routine.claim_status AS (
     blocked boolean, ask_again_in double precision, found_empty text[], looked_at timestamptz, bookmarks json,
-    search_seconds double precision
+    lane text, search_seconds double precision
 );
 
 -- Claim jobs from the first of p_queues that has any, strictly in order.
 CREATE FUNCTION routine.take(
-    p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb,
+    p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb, p_last_lanes jsonb,
     OUT status routine.claim_status, OUT jobs text, OUT names text, OUT arguments text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
@@ -54,16 +89,20 @@ DECLARE
     v_queues text[] := p_queues;
     v_choice routine.choice;
     v_began timestamptz;
+    v_has_checks boolean;
     v_next record;
+    v_queue text;
+    v_last record;
     v routine.locked;
 BEGIN
     status.blocked := false;
     v_choice.modes := p_modes;
+    v_choice.last_lanes := p_last_lanes;
     SELECT draining_for, ARRAY(SELECT queue FROM queueworker.paused_queue),
            ARRAY(SELECT draining_for FROM queueworker.worker WHERE NOT p_room.empty AND draining_for IS NOT NULL AND expires_at > now()),
            ARRAY(SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL AND finished_at IS NULL),
-           ARRAY(SELECT name FROM queueworker.job_rule)
-    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.limited
+           (SELECT jsonb_object_agg(name, mark) FROM queueworker.job_rule r, routine.mark_of(r) AS mark WHERE mark IS NOT NULL)
+    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.marks
     FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp();
     IF NOT FOUND THEN
         RETURN;
@@ -72,10 +111,7 @@ BEGIN
         v_queues := ARRAY(SELECT q FROM unnest(v_queues) AS q WHERE q NOT IN (SELECT unnest(v_paused)));
     END IF;
 
-    IF routine.admit() THEN
-        SELECT date_part('epoch', min((SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q)) - clock_timestamp())
-        INTO status.ask_again_in FROM unnest(v_queues) AS q;
-    END IF;
+    v_has_checks := routine.offer_parked();
     IF v_draining_for IS NOT NULL AND routine.keep_draining(p_worker, v_draining_for, p_room.empty) THEN
         status.blocked := true;
         RETURN;
@@ -88,21 +124,30 @@ BEGIN
     status.search_seconds := date_part('epoch', clock_timestamp() - v_began);
     status.looked_at := v_began - interval '100 ms';  -- before the jobs whose commits are now on their way
     status.found_empty := v_queues[:v_next.number - 1];
+    v_queue := v_queues[v_next.number];
+    IF v.taken > 0 AND v.limited THEN
+        v := routine.within_limits(v, v_queue, v_next.head, v_choice, p_room);
+    END IF;
     status.blocked := v.blocked;
 
-    IF 'park' = ANY (v.modes) THEN  -- retried, or enqueued before the limit was declared
-        PERFORM routine.park_at_head(v_queues[v_next.number], v_next.lane, v.tids, v_choice.limited);
+    IF 'line up' = ANY (v.modes) THEN
+        PERFORM routine.line_up_head(v_queue, (v_next.head).lane, v.tids, v_choice.marks);
         status.ask_again_in := 0;
     ELSIF v.taken > 0 THEN
-        PERFORM routine.start(p_claim, p_worker, v_queues[v_next.number], v.tids, v.ids);
-        IF cardinality(v_choice.limited) > 0 THEN
-            PERFORM routine.count_starts(v.ids);
+        PERFORM routine.start(p_claim, p_worker, v_queue, v.tids, v.ids);
+        IF v.limited THEN
+            PERFORM routine.count_starts(v.ids, v.taken > p_room.free AND 'prefetch' = ANY (v.modes));
+        END IF;
+        SELECT name, priority, turn, routine.place(turn, run_at) AS place, id INTO v_last FROM queueworker.job WHERE id = v.ids[v.taken];
+        IF v_last.turn IS NOT NULL THEN
+            PERFORM routine.note_turn(v_queue, v_last.name, v_last.priority, v_last.turn);
+            status.lane := v_last.name;
         END IF;
         SELECT json_object_agg(lane, CASE
-            WHEN lane <> v_next.lane THEN json_build_array(rank, run_at, id - 1)
-            ELSE (SELECT json_build_array(-priority, j.run_at, j.id) FROM queueworker.job j WHERE j.id = v.ids[v.taken])
+            WHEN lane <> (v_next.head).lane THEN json_build_array(rank, place, id - 1)
+            ELSE json_build_array(-v_last.priority, v_last.place, v_last.id)
         END) INTO status.bookmarks FROM unnest(v_next.heads);
-        jobs := format('["%s",%s]', v_queues[v_next.number], v.columns);
+        jobs := format('["%s",%s]', v_queue, v.columns);
         names := v.names;
         arguments := v.arguments;
     ELSIF v.modes[1] = 'alone' AND p_room.free > 0 THEN
@@ -113,12 +158,18 @@ BEGIN
             status.ask_again_in := 0;
         END IF;
     END IF;
+
+    IF v_has_checks OR v_choice.marks IS NOT NULL THEN
+        SELECT least(status.ask_again_in, date_part('epoch', min(
+            (SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q)
+        ) - clock_timestamp())) INTO status.ask_again_in FROM unnest(v_queues) AS q;
+    END IF;
 END $$;
 
 -- A plain statement sends its reply before it commits, so a client that froze while a large reply was on its way
 -- would keep the rows locked. A procedure can commit first.
 CREATE PROCEDURE routine.claim_jobs(
-    p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb,
+    p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb, p_last_lanes jsonb,
     OUT status json, OUT jobs text, OUT names text, OUT arguments text
 ) LANGUAGE plpgsql AS $$
 DECLARE
@@ -129,7 +180,7 @@ BEGIN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    v_reply := routine.take(p_claim, p_worker, p_queues, p_modes, p_room, p_bookmarks);
+    v_reply := routine.take(p_claim, p_worker, p_queues, p_modes, p_room, p_bookmarks, p_last_lanes);
     status := json_strip_nulls(to_json(v_reply.status));
     jobs := v_reply.jobs;
     names := v_reply.names;

@@ -99,21 +99,25 @@ CREATE FUNCTION routine.requeue(t routine.transition, p_started timestamptz) RET
 DECLARE
     v_before record;
 BEGIN
-    SELECT name, queue, limit_key, cancel_requested INTO v_before FROM queueworker.job
+    SELECT name, queue, limit_key, lined_up_by, cancel_requested INTO v_before FROM queueworker.job
     WHERE id = t.id AND claim_id = t.claim FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
     UPDATE queueworker.job
     SET claim_id = NULL, queue = t.queue, attempts = t.attempts, exceptions = t.exceptions, losses = t.losses,
-        limit_key = NULL, progress = NULL, progress_note = NULL,
+        progress = NULL, progress_note = NULL,
         isolate = t.isolate, has_runs = has_runs OR t.outcome <> 'not_started',
         expires = CASE WHEN t.outcome = 'not_started' THEN expires END,
         first_started_at = coalesce(first_started_at, CASE WHEN t.attempts > 0 THEN p_started END),
         run_at = coalesce(statement_timestamp() + make_interval(secs => t.delay), run_at),
         waits_for = CASE WHEN t.delay > 0 THEN 'time' END, lane = CASE WHEN t.delay IS NULL THEN lane ELSE '' END
     WHERE id = t.id;
+    IF num_nonnulls(v_before.lined_up_by, v_before.limit_key) > 0 AND (t.delay IS NOT NULL OR t.queue <> v_before.queue) THEN
+        UPDATE queueworker.job SET lined_up_by = NULL, limit_key = NULL, fair_key = NULL, turn = NULL, lane = '' WHERE id = t.id;
+    END IF;
     IF v_before.limit_key IS NOT NULL THEN
+        PERFORM routine.uncount_start(v_before.name, v_before.limit_key, t.claim) WHERE t.outcome = 'not_started';
         PERFORM routine.after_end(
             ARRAY[routine.ending_of(v_before.name, v_before.queue, v_before.limit_key, NULL, NULL)], 'ready'
         );

@@ -11,11 +11,12 @@ DECLARE
     v_began timestamptz;
     v_queue text;
     v_tids tid[];
+    v_with_rules bigint[];
     v_from timestamptz := bookmark;
     v_last timestamptz;
     v_next timestamptz;
 BEGIN
-    PERFORM routine.admit();  -- a full worker makes no claims, and the autoscaler counts only admitted jobs
+    PERFORM routine.offer_parked();  -- a full worker makes no claims, and the autoscaler counts no parked job
     LOCK queueworker.job IN ROW EXCLUSIVE MODE;  -- first, so that a wait for it is not taken for a slow scan
     v_began := clock_timestamp();
     promoted := 0;
@@ -34,10 +35,11 @@ BEGIN
             bookmark := least(bookmark, v_last);
             v_next := now();
         END IF;
-        IF EXISTS (SELECT FROM queueworker.job_rule) THEN  -- parked rows move, so the update below misses them
-            PERFORM routine.park(ARRAY(SELECT id FROM queueworker.job WHERE ctid = ANY (v_tids)));
+        WITH due AS (UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_tids) RETURNING id, name)
+        SELECT array_agg(id) INTO v_with_rules FROM due WHERE name IN (SELECT name FROM queueworker.job_rule);
+        IF v_with_rules IS NOT NULL THEN
+            PERFORM routine.line_up_as_declared(v_with_rules);
         END IF;
-        UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_tids);
         PERFORM queueworker.wake(v_queue);
         promoted := promoted + cardinality(v_tids);
     END LOOP;
@@ -90,7 +92,8 @@ BEGIN
     INTO v_with_runs, v_next FROM gone;
     PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
-    DELETE FROM queueworker.limit_start WHERE expires_at < now();
+    DELETE FROM queueworker.limit_start WHERE expires_at < now() AND expires_at + spread < now();
+    DELETE FROM queueworker.last_turn WHERE claimed_at < now() - interval '7 days';
     DELETE FROM queueworker.batch WHERE finished_at < now() - interval '7 days';
     DELETE FROM queueworker.activity WHERE period < now() - interval '1 day';
     -- Not as soon as the leases have ended, because an outage of the database ends them all.

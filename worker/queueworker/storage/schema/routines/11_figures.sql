@@ -47,7 +47,7 @@ BEGIN
 END $$;
 
 -- job_due is in order of time only within a lane and a priority. So this hops from one of those to the next and looks
--- at the first waiting job of each. In a lane it begins with the lowest priority, which waits longest.
+-- at the first few waiting jobs of each, which may be taking turns. In a lane it begins with the lowest priority, which waits longest.
 CREATE FUNCTION routine.oldest_wait(p_queue text) RETURNS double precision LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN date_part('epoch', now() - least(
@@ -59,11 +59,11 @@ BEGIN
             FROM levels WHERE rank IS NOT NULL
          )
          SELECT min((
-            SELECT since FROM (
+            SELECT min(since) FROM (SELECT since FROM (
                 SELECT routine.waiting_since(run_at, created_at, limit_key) AS since FROM queueworker.job
                 WHERE queue = p_queue AND lane = l AND -priority = rank AND routine.is_claimable(waits_for, claim_id)
-                ORDER BY run_at LIMIT 1000
-            ) AS head WHERE since IS NOT NULL LIMIT 1
+                ORDER BY routine.place(turn, run_at) LIMIT 1000
+            ) AS head WHERE since IS NOT NULL LIMIT 10) AS first_few
          ))
          FROM (SELECT * FROM levels WHERE rank < 2147483647 LIMIT 100) AS lowest),
         (SELECT min(run_at) FROM queueworker.job WHERE queue = p_queue AND routine.is_overdue(waits_for, run_at)),
@@ -84,11 +84,11 @@ CREATE FUNCTION routine.known_at_the_ends(
     FROM (
         (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
          WHERE queue = p_queue AND lane = '' AND routine.is_claimable(waits_for, claim_id)
-         ORDER BY -priority, run_at, id LIMIT p_limit)
+         ORDER BY -priority, routine.place(turn, run_at), id LIMIT p_limit)
         UNION
         (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
          WHERE queue = p_queue AND lane = '' AND routine.is_claimable(waits_for, claim_id)
-         ORDER BY -priority DESC, run_at DESC, id DESC LIMIT p_limit)
+         ORDER BY -priority DESC, routine.place(turn, run_at) DESC, id DESC LIMIT p_limit)
         UNION
         (SELECT id, name, run_at, created_at, limit_key FROM queueworker.job
          WHERE queue = p_queue AND lane > '' AND routine.is_claimable(waits_for, claim_id) LIMIT 2 * p_limit)

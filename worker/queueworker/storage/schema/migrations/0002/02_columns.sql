@@ -3,13 +3,28 @@ ALTER TABLE queueworker.job
     ADD waits_for text COLLATE "C",
     -- Of a job that waits for other jobs: how much longer it waits once they have ended.
     ADD delay interval,
-    -- Empty, or the job's name once a worker that does not know the name has moved the job out of its way.
+    -- Empty, or the job's name if it takes turns, or a worker that does not know the name has moved it out of its way.
     ADD lane text COLLATE "C" NOT NULL DEFAULT '',
     -- How long after run_at it may start. It is cleared once the job has run.
     ADD expires interval,
+    -- Of a job with `fair_by` that is due: a hash of its key, queue, name and priority, and when its turn comes.
+    ADD fair_key bigint,
+    ADD turn bigint,
+    -- A hash of the rule that has given it its limit_key and its turn.
+    ADD lined_up_by integer,
     ADD CONSTRAINT only_an_unclaimed_job_waits CHECK (
         waits_for IS NULL OR (claim_id IS NULL AND waits_for = ANY ('{time,limit,predecessor,batch}'))
     ) NOT VALID,
     ADD CONSTRAINT parked_job_has_key CHECK (limit_key IS NOT NULL OR waits_for <> 'limit') NOT VALID;
+
+-- The latest turn that a worker has claimed, which is where a key without jobs joins in.
+CREATE TABLE queueworker.last_turn (
+    turn       bigint NOT NULL,
+    claimed_at timestamptz NOT NULL,
+    priority   integer NOT NULL,
+    queue      text COLLATE "C" NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    PRIMARY KEY (queue, name, priority)
+) WITH (fillfactor = 50);
 
 ALTER TABLE queueworker.finished_job ADD delay interval;  -- for a retry

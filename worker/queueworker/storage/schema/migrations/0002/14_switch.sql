@@ -35,6 +35,10 @@ ALTER TABLE queueworker.job_rule
 -- When the system cancelled these jobs. Null if they succeeded.
 ALTER TABLE queueworker.expiry ADD cancelled_at timestamptz;
 
+-- Jobs that version 1 has parked keep their keys until their check comes, and are then lined up anew.
+ALTER TABLE queueworker.limit_check DROP name;
+CREATE INDEX limit_check_key ON queueworker.limit_check (limit_key);
+
 -- Version 1 kept its routines under plain names. Those that are not listed here are replaced by the interface.
 IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
     DROP ROUTINE
