@@ -18,6 +18,7 @@ app = App()
 
 CONCURRENCY_LIMIT = 2
 RATE_PER_SECOND = 5
+EXPIRES = 0.3
 HOG_MIB = 400
 
 # Made once for each start of a worker, because a restarted container has the same name and the same pids again.
@@ -62,6 +63,7 @@ limited = _sleeper("limited", concurrency_limit=CONCURRENCY_LIMIT)
 rated = _sleeper("rated", rate_limit=f"{RATE_PER_SECOND}/s")
 too_slow = _sleeper("too_slow", timeout=0.2)
 tick = _sleeper("tick", cron="*/2 * * * * *")
+perishable = _sleeper("perishable", expires=EXPIRES)
 completion = _sleeper("completion")
 
 
@@ -79,7 +81,7 @@ def released(mark: int = 0) -> None:
             raise Release(0.1)
 
 
-@app.job(name="raising")
+@app.job(name="raising", retry_on=ConnectionError)
 def raising(mark: int = 0) -> None:
     with recorded(mark):
         raise ValueError("on purpose")

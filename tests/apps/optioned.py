@@ -37,6 +37,12 @@ def flaky(bug: bool = False) -> None:
     raise KeyError if bug else ConnectionError
 
 
-@app.job(name="perishable", expires="1h", at_most_once=True)
-def perishable(key: str) -> None:
+@app.job(name="blocks_the_loop")
+async def blocks_the_loop() -> None:
+    Ledger.of_this_test().write("start", "blocker")
+    Ledger.of_this_test().wait_at_gate("blocker")
+
+
+@app.job(name="perishable", expires="1h")
+async def perishable(key: str) -> None:
     Ledger.of_this_test().write("start", key)

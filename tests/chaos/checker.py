@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from tests.apps.chaos import CONCURRENCY_LIMIT, RATE_PER_SECOND
+from tests.apps.chaos import CONCURRENCY_LIMIT, EXPIRES, RATE_PER_SECOND
 from tests.chaos.ledger import MARK, Identity, Run
 from tests.chaos.load import Load
 from tests.chaos.stage import LEASE, Fault, Stage
@@ -59,7 +59,7 @@ class Checker:
 
     def problems(self) -> list[str]:
         checks = (self._endings, self._repeats, self._overlaps, self._late_results, self._limits, self._followers)
-        return [problem for check in checks for problem in check()]
+        return [problem for check in (*checks, self._expiries) for problem in check()]
 
     def _endings(self) -> Iterator[str]:
         accounted_for = {(job.id, job.mark) for job in self._rows} | self.vanished.keys()
@@ -140,6 +140,17 @@ class Checker:
             """
         )
         yield from (f"a result was accepted after its job had been rescued: job {job_id}" for (job_id,) in late)
+
+    def _expiries(self) -> Iterator[str]:
+        """Of the jobs that have had no run before, since only those expire."""
+        query = "SELECT id FROM queueworker.jobs WHERE name = 'perishable' EXCEPT SELECT job_id FROM queueworker.runs"
+        for job in (self.jobs[job_id] for (job_id,) in self._sql.rows(query)):
+            deadline = self._load.committed_at.get(job.mark, math.inf) + EXPIRES
+            for run in self.runs.get(job.id, []):
+                if job.state == "cancelled" and not run.undone:
+                    yield f"ran and yet expired: {job}"
+                if run.start > deadline + SLACK and not self._was_frozen(run):
+                    yield f"started after it had expired: {job}"
 
     def _limits(self) -> Iterator[str]:
         limited = [run for run in self._runs_of("limited") if run.end and not self._was_frozen(run)]

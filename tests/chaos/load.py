@@ -13,6 +13,7 @@ from tests.chaos.ledger import Identity
 class Load:
     def __init__(self, seed: int) -> None:
         self.committed: set[Identity] = set()
+        self.committed_at: dict[int, float] = {}  # by mark: when the first of its jobs were there
         self.twins: set[int] = set()  # the ids that were given for duplicates
         self.batches: list[Identity] = []
         self._random = random.Random(seed)
@@ -21,6 +22,7 @@ class Load:
     def add_these(self, *prepared, mark: int = 0) -> list[int]:
         enqueued = jobs.app.enqueue_many(prepared)
         self.committed.update((job.id, mark) for job in enqueued if not job.duplicate)
+        self.committed_at.setdefault(mark, time.monotonic())
         self.twins.update(job.id for job in enqueued if job.duplicate)
         return [job.id for job in enqueued]
 
@@ -38,11 +40,13 @@ class Load:
             *(call(job, pause) for job in (jobs.once, jobs.rated, jobs.limited, jobs.limited, jobs.limited)),
             *(call(jobs.waiting, pause * 3) for _ in range(10)),
             call(jobs.released),
-            pick([call(jobs.raising), call(jobs.crashing), call(jobs.too_slow, 30)]),
+            *(call(jobs.perishable, pick([0, pause])) for _ in range(3)),
+            pick([call(jobs.raising), call(jobs.crashing), call(jobs.too_slow.options(timeout=pick([None, 0.1])), 30)]),
             call(pick([jobs.alone, jobs.hog, *[jobs.plain] * 6])),
         ]
         with suppress(DatabaseUnavailable):
             self.add_these(*others, *(call(jobs.plain) for _ in range(quick_jobs)), mark=mark)
+            jobs.app.control.run_now(*self.add_these(call(jobs.plain.options(delay=1)), mark=mark))
             steps = chain(call(jobs.plain, pause), call(jobs.waiting, pause), call(jobs.plain)).enqueue()
             self.committed.update((job.id, mark) for job in steps)
             members = [*(call(jobs.plain) for _ in range(20)), call(pick([jobs.raising, jobs.released]))]

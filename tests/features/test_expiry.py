@@ -1,14 +1,20 @@
 """Jobs that do not start in time, and when what the system has cancelled is pruned."""
 
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from queueworker import App, JobFailed, chain
+from queueworker.rules.job import Outcome, Policy, Run
+from queueworker.rules.transitions import decide
 from queueworker.storage.testing.throwaway import pass_time
 from queueworker.storage.workers import upkeep
+from queueworker.storage.workers.declarations import declare_limits
+from queueworker.storage.workers.results import Results, record
 from tests.features.puppet import Puppet
+from tests.support.waiting import wait_until
 
 HOUR, DAY = 3600, 86400
 WHY = "It expired before it could start."
@@ -90,3 +96,36 @@ def test_what_the_system_cancelled_is_pruned_once_nothing_needs_it(shop, databas
     assert left_after(6) == {*failed, *deleted[1:], *expired, ended_anew}
     assert left_after(2) == {*failed, ended_anew}
     assert shop.control.retry(failed[0]).changed == failed
+
+
+def test_between_sweeps_a_claim_cancels_what_has_expired_and_spares_what_has_run(shop, database, sql, worker):
+    has_run, prefetched = shop.brief.enqueue().id, shop.brief.enqueue().id
+    runs = zip(worker.claim(), [Run(Outcome.RELEASED), Run(Outcome.NOT_STARTED)], strict=True)
+    record(database, Results(transitions=[decide(job, run, Policy()) for job, run in runs]), "puppet", HOUR)
+    before_its_rule = sql.enqueue("brief")
+    declare_limits(database, replace(worker.registration, policies={"brief": Policy(expires=HOUR)}))
+    by_sql, plain = sql.enqueue("brief"), shop.plain.enqueue().id
+
+    pass_time(database, HOUR)
+
+    assert sql.job(by_sql).state == "cancelled"
+    assert [job.id for job in worker.claim()] == [has_run, plain]
+    assert {sql.job(job_id).error for job_id in (prefetched, before_its_rule, by_sql)} == {WHY}
+
+
+def test_a_claimed_job_that_expires_before_its_process_gets_to_it_never_starts(load_app, workers, sql, ledger):
+    jobs = load_app("optioned")
+    worker = workers.start("optioned", async_concurrency=2).wait_until_ready()
+    blocker = jobs.blocks_the_loop.enqueue().id
+    ledger.wait_for("start", "blocker")
+    # It is handed to the same process, where it cannot start. A slow machine may not even get to claim it.
+    late = jobs.perishable.options(expires=0.5).enqueue("late").id
+    wait_until(lambda: sql.value("SELECT now() > %s::timestamptz + '0.5 s'", sql.job(late).run_at), "its deadline")
+
+    ledger.open_gate("blocker")
+
+    assert sql.wait_for_end(late).error == WHY
+    assert sql.wait_for_end(jobs.perishable.enqueue("in time").id).state == sql.job(blocker).state == "succeeded"
+    assert ledger.keys("start") == ["blocker", "in time"]
+    assert sql.outcomes(late) == []
+    assert worker.stop() == 0

@@ -22,6 +22,12 @@ class Case(Enum):
     DELETED_WAITING = auto()
     DELETED_WITH_HISTORY = auto()
 
+    EXPIRED = auto()
+    EXPIRED_WHILE_CLAIMED = auto()
+    SPARED_BY_A_RUN_OR_RETRY = auto()
+    RUN_NOW = auto()
+    RUN_NOW_OUT_OF_TURN = auto()
+
     DUPLICATE_OF_WAITING = auto()
     DUPLICATE_OF_RUNNING = auto()
     KEY_FREED_BY_START = auto()

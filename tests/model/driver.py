@@ -61,6 +61,7 @@ class Driver:
 
     def _prepare(self, call: Call) -> Any:
         definition = self._app.definitions[call.name]
+        definition = definition.options(tries=call.tries, expires=HOUR / 2 if call.expires else None)
         return definition.options(delay=HOUR if call.delayed else None).prepare(call.key, call.serial)
 
     # Workers and the operator
@@ -111,7 +112,9 @@ class Driver:
             report.add_successes([job], [0], [0], [0])
             if value is not None:
                 report.add_return_value((json.dumps(value), None))
-        return results.record(self._database, report, worker, HOUR)
+        refused = results.record(self._database, report, worker, HOUR)
+        self._expire()
+        return refused
 
     def check_in(self, jobs: Sequence[ClaimedJob]) -> list[ClaimedJob]:
         """Returns those of the jobs that the worker is told to stop."""
@@ -120,6 +123,7 @@ class Driver:
 
     def return_strays(self, claim_ids: Sequence[int]) -> set[int]:
         settled = recovery.settle_claims(self._database, claim_ids, self._policies, Run(Outcome.NOT_STARTED))
+        self._expire()
         return {job.id for job, _ in settled}
 
     def rescue(self, rescuer: str, *, just_reconnected: bool) -> set[int]:
@@ -131,7 +135,9 @@ class Driver:
     def settle_oom(self, worker: str, jobs: Sequence[ClaimedJob], *, first_grew: bool, pod: str = "pod") -> bool:
         sizes = tuple(RunningJob(job.id, 10, 900 if first_grew and job is jobs[0] else 20) for job in jobs)
         record = FlightRecord(worker, MemoryState(MEMORY, MEMORY, 0, sizes))
-        return oom.settle_oom(self._database, record, pod_uid=pod) is not None
+        settled = oom.settle_oom(self._database, record, pod_uid=pod)
+        self._expire()
+        return settled is not None
 
     def move_aside_all_but(self, known: Sequence[str]) -> None:
         for queue in QUEUES:
@@ -139,6 +145,10 @@ class Driver:
 
     def sweep_batches(self) -> None:
         upkeep.sweep_batches(self._database)
+
+    def _expire(self) -> None:
+        """As some worker does within a second. A job that was claimed in time may have come back too late."""
+        upkeep.expire(self._database)
 
     # Time
 
@@ -160,6 +170,7 @@ class Driver:
             """
         )
         upkeep.promote(self._database, QUEUES)
+        self._expire()
 
     # What the database holds
 

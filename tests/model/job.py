@@ -38,11 +38,18 @@ class Job:
     next_id: int | None = None
     batch_id: int | None = None
     was_held_by_a_limit: bool = False
+    has_run: bool = False
+    retried_by_hand: bool = False
+    is_late: bool = False  # an hour has passed since it was due
     start_counts: bool = False  # its claim was within the last hour
 
     @property
     def options(self) -> dict[str, Any]:
-        return KINDS[self.call.name]
+        return KINDS[self.call.name] | ({"tries": self.call.tries} if self.call.tries else {})
+
+    @property
+    def outlived_its_expires(self) -> bool:
+        return self.is_late and (self.call.expires or "expires" in self.options)
 
     @property
     def limit_key(self) -> tuple[str, int | None]:
@@ -57,7 +64,7 @@ class Job:
     def start_over(self) -> None:
         self.state, self.reason = "ready", None
         self.attempts = self.exceptions = self.losses = 0
-        self.isolate = self.cancel_requested = False
+        self.isolate = self.cancel_requested = self.is_late = False
 
     def end_run(self, outcome: str) -> None:
         if outcome == "oom_suspect" and self.isolate and self.losses == 2:
@@ -69,6 +76,7 @@ class Job:
             self.state = "ready"  # as it stays if a failover has lost the request
         else:
             self.state, self.reason = self._after_free_run(outcome) if outcome in FREE else self._after_try(outcome)
+        self.has_run |= outcome != "not_started" or self.state == "failed"
         if self.cancel_requested and self.state in WAITING:
             self.state = "cancelled"
 
@@ -83,7 +91,7 @@ class Job:
 
     def _after_try(self, outcome: str) -> tuple[str, str | None]:
         self.attempts, self.losses, self.isolate = self.attempts + 1, 0, False
-        self.exceptions += outcome == "exception"
+        self.exceptions += outcome in ("exception", "crashed")
         tries = self.options.get("tries", 24)
         max_exceptions = self.options.get("max_exceptions", self.options.get("tries", 1))
         match outcome:
@@ -91,7 +99,9 @@ class Job:
                 return "succeeded", None
             case "released":
                 return ("ready", None) if self.attempts < tries else ("failed", "tries_exhausted")
-            case "exception" if self.attempts < tries and self.exceptions < max_exceptions:
+            case "crashed" if "retry_on" in self.options:
+                pass
+            case "exception" | "crashed" if self.attempts < tries and self.exceptions < max_exceptions:
                 return "scheduled", None
             case "timeout" if self.attempts < tries and not self.options.get("fail_on_timeout", True):
                 return "scheduled", None

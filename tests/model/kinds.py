@@ -8,12 +8,12 @@ HOUR = 3600
 
 KINDS: dict[str, dict[str, Any]] = {
     "hooked": {"tries": 2, "max_exceptions": 1},
-    "retried": {"tries": 3, "backoff": HOUR, "fail_on_timeout": False, "fair_by": "key"},
+    "retried": {"tries": 3, "backoff": HOUR, "fail_on_timeout": False, "retry_on": OSError, "fair_by": "key"},
     "once": {"at_most_once": True},
     "movable": {"oom_queue": "big", "tries": 2},
     "limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "tries": 2, "backoff": HOUR},
     "fair_and_limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "fair_by": "key"},
-    "rated": {"rate_limit": "2/h", "tries": 1},
+    "rated": {"rate_limit": "2/h", "tries": 1, "expires": HOUR / 2},
     "unique": {"unique": lambda key: key},
     "unique_until_started": {"unique": lambda key: key, "unique_until": "started"},
     "unique_and_limited": {"unique": lambda key: key, "concurrency_limit": 1, "rate_limit": "3/h"},
@@ -29,4 +29,6 @@ class Call:
     name: str
     key: int = 0
     delayed: bool = False
+    expires: bool = False  # within half an hour
+    tries: int | None = None
     serial: int = field(default=0, repr=False)

@@ -158,6 +158,7 @@ class Model:
                 self.note(Case.CANCELLED_RUNNING if job.state == "cancelled" else Case.ENDED_BEFORE_ITS_CANCELLATION)
             if job.state not in UNFINISHED:
                 self._after_end(job)
+        self._expire(Case.EXPIRED_WHILE_CLAIMED)
 
     def run_out_of_memory(self, worker: str, running: Sequence[int], first_grew: bool) -> None:
         verdicts = dict.fromkeys(running, "oom_suspect")
@@ -175,10 +176,20 @@ class Model:
 
     def let_an_hour_pass(self) -> None:
         self.starts.clear()
+        for job in self.where("ready", "running"):
+            job.is_late = True
         for job in self.where("running"):
             job.start_counts = False
         for job in self.where("scheduled"):
             job.state = "scheduled" if job.held_for else "ready"
+        self._expire(Case.EXPIRED)
+
+    def _expire(self, case: Case) -> None:
+        late = [job for job in self.where("ready") if job.outlived_its_expires]
+        expired = [job for job in late if not job.has_run and not job.retried_by_hand]
+        self.note(case, expired)
+        self.note(Case.SPARED_BY_A_RUN_OR_RETRY, len(late) > len(expired))
+        self._cancel_waiting(expired)
 
     # What the end of a job means for others
 
@@ -265,6 +276,7 @@ class Model:
             for restored in job, *later:
                 self._count_again(restored)
                 restored.start_over()
+                restored.retried_by_hand = restored is job
                 changed.append(restored.id)
             for step in later:
                 step.hold_for("predecessor")
@@ -272,6 +284,13 @@ class Model:
             self.note(Case.STEP_BROUGHT_BACK, later)
             self.note(Case.STEP_RETRIED_ALONE, any(j.next_id == job.id for j in self.where("failed", "cancelled")))
         return sorted(changed)
+
+    def run_now(self, ids: Sequence[int]) -> list[int]:
+        jobs = [job for job in self.where("scheduled") if job.id in ids]
+        for job in jobs:
+            self.note(Case.RUN_NOW_OUT_OF_TURN if job.held_for else Case.RUN_NOW)
+            job.state, job.held_for = "ready", None
+        return sorted(job.id for job in jobs)
 
     def _count_again(self, job: Job) -> None:
         if not (batch := self.batches.get(job.batch_id)):

@@ -30,7 +30,7 @@ SEED = int(os.environ.get("MODEL_SEED", "1"))
 WALKS = int(os.environ.get("MODEL_WALKS", "120"))
 STEPS = 50
 
-UNSUCCESSFUL = ["exception", "released", "timeout", "oom_killed", "interrupted", "not_started"]
+UNSUCCESSFUL = ["exception", "released", "timeout", "crashed", "oom_killed", "interrupted", "not_started"]
 
 
 class Chance(Random):
@@ -49,7 +49,9 @@ class Chance(Random):
         return self._call(self._keyless, delayed=0.25)
 
     def _call(self, names: list[str], delayed: float) -> Call:
-        return Call(self.choice(names), key=self.choice([0, 0, 1]), delayed=self.random() < delayed)
+        call = Call(self.choice(names), key=self.choice([0, 0, 1]), delayed=self.random() < delayed)
+        tries = self.choice([None, None, 1, 4]) if "backoff" in KINDS[call.name] else None
+        return replace(call, tries=tries, expires=self.random() < 0.15)
 
 
 seats = one_of(0, 1)
@@ -276,6 +278,10 @@ class AnyOrder:
     @rule(4, picks=picks)
     def retry(self, picks):
         self.change("retry", self.pick(picks, self.model.where("failed", "cancelled")))
+
+    @rule(1.5, picks=picks)
+    def run_now(self, picks):
+        self.change("run_now", self.pick(picks, self.model.where("scheduled")))
 
     @rule(1, picks=picks)
     def cancel_and_think_again(self, picks):

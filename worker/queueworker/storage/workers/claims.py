@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count, repeat
+from time import monotonic
 
 import msgspec
 from msgspec import Struct
@@ -64,7 +65,9 @@ class ClaimReply:
 
 _decode_status = msgspec.json.Decoder(ClaimStatus).decode
 _decode_columns = msgspec.json.Decoder(
-    tuple[str, list[int], list[int], list[int | None], list[dict[str, str] | None], list[ClaimedJob]]
+    tuple[
+        str, list[int], list[int], list[int | None], list[dict[str, str] | None], list[float | None], list[ClaimedJob]
+    ]
 ).decode
 
 
@@ -79,14 +82,15 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
         raw_json(request.bookmarks),
         raw_json(request.last_lanes),
     )
+    sent = monotonic()  # before the database reads its clock, so that no deadline comes out too late
     [(status, columns, names, arguments)] = database.call(_CLAIM, params, alone=True)
-    jobs = _assemble(request.id, columns, names, arguments) if columns else []
+    jobs = _assemble(request.id, columns, names, arguments, sent) if columns else []
     return ClaimReply(jobs, len(arguments), _decode_status(status))
 
 
-def _assemble(claim_id: int, columns: bytes, names: bytes, arguments: bytes) -> list[ClaimedJob]:
+def _assemble(claim_id: int, columns: bytes, names: bytes, arguments: bytes, sent: float) -> list[ClaimedJob]:
     """The arguments stay bytes: only the job's own process parses them, so bad ones can hurt nobody else."""
-    queue, ids, waits, batches, metas, described = _decode_columns(columns)
+    queue, ids, waits, batches, metas, time_left, described = _decode_columns(columns)
     name_of_each, args_of_each = names.decode().split("\n"), arguments.split(ARGS_SEPARATOR)
     rest = args_of_each, batches or repeat(None), metas or repeat(None)
     jobs = list(map(ClaimedJob, ids, repeat(claim_id), name_of_each, repeat(queue), waits, *rest))
@@ -96,6 +100,8 @@ def _assemble(claim_id: int, columns: bytes, names: bytes, arguments: bytes) -> 
             n = position[job.id]
             job.claim, job.waited, job.args, job.meta = claim_id, waits[n], args_of_each[n], jobs[n].meta
             jobs[n] = job
+    for job, seconds in zip(jobs, time_left, strict=False):
+        job.expires_at = None if seconds is None else sent + seconds
     return jobs
 
 

@@ -15,6 +15,15 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
        AND routine.expires_at(p_run_at, p_expires) <= timezone('UTC', statement_timestamp())
 $$;
 
+-- Seconds in which a due job may still start, or null. One that was enqueued before its name's rule had been declared
+-- has no `expires` of its own, so p_declared stands in.
+CREATE FUNCTION routine.time_left(p_run_at timestamptz, p_expires interval, p_has_runs boolean, p_declared jsonb)
+RETURNS double precision LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN p_expires IS NOT NULL OR (p_declared IS NOT NULL AND NOT p_has_runs) THEN
+        coalesce(date_part('epoch', p_expires), p_declared::double precision) - date_part('epoch', statement_timestamp() - p_run_at)
+    END
+$$;
+
 -- For a job that must run however late. With null, a claim would apply the rule of its name.
 CREATE FUNCTION routine.never() RETURNS interval LANGUAGE sql IMMUTABLE AS $$
     SELECT interval '1000 years'

@@ -18,6 +18,7 @@ CREATE TYPE routine.choice AS (
     modes jsonb,
     reserved bigint[],  -- jobs that other workers are emptying themselves for
     cancelled_batches bigint[],
+    expires jsonb,  -- seconds by name, for jobs that were enqueued before their rule was declared
     marks jsonb,  -- by name, for those whose jobs have to be lined up
     last_lanes jsonb  -- by queue, the lane with turns that the worker's last claim was from, else ''
 );
@@ -86,9 +87,9 @@ CREATE TYPE routine.locked AS (
     blocked boolean,  -- it has no room for the job after those that it takes
     tids tid[],
     ids bigint[],
-    modes text[],  -- also 'line up', for a job that needs that first
+    modes text[],  -- also 'expired', and 'line up' for a job that needs that first
     limited boolean,  -- some have a limit
-    columns text,  -- JSON arrays: ids, waits, batches and meta if any job has some, and those that have run, described
+    columns text,  -- JSON arrays: ids, waits; batches, meta and seconds left if any job has some; those that have run, described
     names text,  -- one on each line
     arguments text  -- with chr(30) between them, which JSON cannot contain
 );
@@ -102,6 +103,7 @@ DECLARE
     v_reserved bigint[] := p_choice.reserved;
     v_cancelled bigint[] := p_choice.cancelled_batches;
     v_marks jsonb := p_choice.marks;
+    v_expires jsonb := p_choice.expires;
     v_limit integer := p_room.jobs;
     v_share integer;
     v_largest integer;
@@ -111,9 +113,10 @@ BEGIN
     LOOP  -- again with a lower limit, if it has read more than it can take or has left out large arguments
         v_share := CASE WHEN v_limit = 1 THEN 2147483647 ELSE p_room.bytes / v_limit END;
         SELECT array_agg(ctid), array_agg(mode), count(limit_key) > 0, max(size), array_agg(id),
-               format('[%s],[%s],[%s],[%s],[%s]', array_to_string(array_agg(id), ','), string_agg(waited::text, ','),
+               format('[%s],[%s],[%s],[%s],[%s],[%s]', array_to_string(array_agg(id), ','), string_agg(waited::text, ','),
                       CASE WHEN count(batch_id) > 0 THEN array_to_string(array_agg(batch_id), ',', 'null') END,
                       CASE WHEN count(meta) > 0 THEN array_to_string(array_agg(meta), ',', 'null') END,
+                      CASE WHEN count(time_left) > 0 THEN array_to_string(array_agg(time_left), ',', 'null') END,
                       string_agg(description, ',')),
                string_agg(name, chr(10)), string_agg(args, chr(30)) FILTER (WHERE size <= v_share)
         INTO v.tids, v.modes, v.limited, v_largest, v.ids, v.columns, v.names, v.arguments
@@ -121,7 +124,9 @@ BEGIN
             SELECT ctid, id, name, batch_id, limit_key, meta, args, octet_length(args) AS size,
                    (date_part('epoch', statement_timestamp() - greatest(run_at, created_at)) * 1e6)::bigint AS waited,
                    CASE WHEN has_runs THEN routine.describe(job) END AS description,
-                   CASE WHEN lined_up_by IS DISTINCT FROM (v_marks -> name)::integer THEN 'line up'
+                   routine.time_left(run_at, expires, has_runs, v_expires -> name) AS time_left,
+                   CASE WHEN routine.time_left(run_at, expires, has_runs, v_expires -> name) <= 0 THEN 'expired'
+                        WHEN lined_up_by IS DISTINCT FROM (v_marks -> name)::integer THEN 'line up'
                         WHEN isolate THEN 'alone'
                         WHEN losses > 0 AND v_modes ->> name = 'prefetch' THEN 'single'
                         ELSE v_modes ->> name END AS mode
@@ -135,7 +140,7 @@ BEGIN
             FOR UPDATE SKIP LOCKED
         ) AS next_jobs;
         v.taken := 0;
-        EXIT WHEN v.tids IS NULL OR 'line up' = ANY (v.modes);
+        EXIT WHEN v.tids IS NULL OR v.modes && '{expired,line up}';
 
         v.taken := CASE WHEN v.modes[1] = 'alone' THEN p_room.empty::integer ELSE least(
             cardinality(v.tids),

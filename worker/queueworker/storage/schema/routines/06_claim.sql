@@ -36,6 +36,20 @@ BEGIN
     ));
 END $$;
 
+-- For a claim that has locked these rows and found expired jobs among them. There are usually more behind.
+CREATE FUNCTION routine.expire_head(p_queue text, p_lane text, p_locked tid[], p_expires jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM routine.cancel_expired(ARRAY(
+        SELECT id FROM queueworker.job
+        WHERE ctid = ANY (p_locked || ARRAY(
+            SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
+            ORDER BY -priority, routine.place(turn, run_at), id LIMIT 2000
+        )) AND routine.time_left(run_at, expires, has_runs, p_expires -> name) <= 0 AND claim_id IS NULL
+        FOR UPDATE SKIP LOCKED
+    ));
+END $$;
+
 -- Those of the locked jobs that their limits admit.
 CREATE FUNCTION routine.within_limits(
     v routine.locked, p_queue text, p_head routine.position, p_choice routine.choice, p_room routine.room
@@ -101,8 +115,9 @@ BEGIN
     SELECT draining_for, ARRAY(SELECT queue FROM queueworker.paused_queue),
            ARRAY(SELECT draining_for FROM queueworker.worker WHERE NOT p_room.empty AND draining_for IS NOT NULL AND expires_at > now()),
            ARRAY(SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL AND finished_at IS NULL),
-           (SELECT jsonb_object_agg(name, mark) FROM queueworker.job_rule r, routine.mark_of(r) AS mark WHERE mark IS NOT NULL)
-    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.marks
+           (SELECT jsonb_object_agg(name, mark) FROM queueworker.job_rule r, routine.mark_of(r) AS mark WHERE mark IS NOT NULL),
+           (SELECT jsonb_object_agg(name, expires) FROM queueworker.job_rule WHERE expires IS NOT NULL)
+    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.marks, v_choice.expires
     FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp();
     IF NOT FOUND THEN
         RETURN;
@@ -130,7 +145,10 @@ BEGIN
     END IF;
     status.blocked := v.blocked;
 
-    IF 'line up' = ANY (v.modes) THEN
+    IF 'expired' = ANY (v.modes) THEN
+        PERFORM routine.expire_head(v_queue, (v_next.head).lane, v.tids, v_choice.expires);
+        status.ask_again_in := 0;
+    ELSIF 'line up' = ANY (v.modes) THEN
         PERFORM routine.line_up_head(v_queue, (v_next.head).lane, v.tids, v_choice.marks);
         status.ask_again_in := 0;
     ELSIF v.taken > 0 THEN
