@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import compared, loads, locks, obstacles, realistic, report
+from benchmarks import compared, loads, locks, obstacles, realistic, report, tenants
 from benchmarks.stage import OURS, servers
 
 SCENARIOS = {"realistic": (realistic.realistic, realistic.QUEUES)} | compared.SCENARIOS
@@ -25,6 +25,8 @@ SCENARIOS |= {
         locks.producers,
         locks.frozen,
         obstacles.obstacles,
+        tenants.limits,
+        tenants.fairness,
     )
 }
 

@@ -159,13 +159,11 @@ def shapes(servers: Servers, _: Queue) -> Figures:
 def features(servers: Servers, _: Queue) -> Figures:
     """One worker with two processes, on no-op jobs."""
 
-    def rate(jobs: int, enqueue: str, driver: str = "with_queueworker") -> float:
+    def rate(jobs: int, enqueue: str) -> float:
         with Stage(servers, OURS, jobs) as stage:
-            stage.python(
-                f"from queueworker import batch, chain\nfrom {driver} import *\nids = range({jobs})\n{enqueue}"
-            )
+            stage.python(f"from queueworker import batch, chain\nids = range({jobs})\n{enqueue}")
             stage.settle()
-            stage.start_worker(driver=driver)
+            stage.start_worker()
             return stage.rate(stage.wait_until_drained())
 
     plain = rate(100_000, "app.enqueue_many(map(noop.prepare, ids))")
@@ -174,11 +172,6 @@ def features(servers: Servers, _: Queue) -> Figures:
         "Plain drain of 100,000, jobs/s": plain,
         "Batch of 100,000, % of plain": 100 * in_batch / plain,
         "Step of a chain, ms": 1000 / rate(1000, "chain(*map(noop.prepare, ids)).enqueue()"),
-        "Concurrency limit of 1, jobs/s": rate(1000, "app.enqueue_many(map(serial.prepare, ids))", "with_limits"),
-        "Concurrency limit of 1 for each of 100 keys, jobs/s": rate(
-            5000, "app.enqueue_many(keyed.prepare(i, i % 100) for i in ids)", "with_limits"
-        ),
-        "Rate limit of 500/s, jobs/s": rate(5000, "app.enqueue_many(map(paced.prepare, ids))", "with_limits"),
     }
 
 

@@ -192,6 +192,10 @@ class Stage:
         runs = (self._ledger / "runs").read_bytes()
         if runs.count(1) != self.jobs:
             raise RuntimeError(f"{self.queue.name}: {self.jobs - runs.count(1)} jobs did not run exactly once")
+        return self.starts_so_far()
+
+    def starts_so_far(self) -> Sequence[float]:
+        """0 for a job that has not started."""
         return array.array("d", (self._ledger / "started").read_bytes())
 
     def ends(self) -> Sequence[float]:

@@ -1,4 +1,6 @@
-"""Our driver plus limited jobs, which live apart so that the other benchmarks run with no limit declared."""
+"""Our driver plus limited and fair jobs, which live apart so that the other benchmarks run with no rule declared."""
+
+import time
 
 import common
 from with_queueworker import app
@@ -17,3 +19,15 @@ def keyed(i: int, key: int) -> None:
 @app.job(name="paced", rate_limit="500/s")
 def paced(i: int) -> None:
     common.mark(i)
+
+
+@app.job(name="roomy", rate_limit="100000/h")
+def roomy(i: int) -> None:
+    common.mark(i)
+
+
+@app.job(name="fair", fair_by="key")
+def fair(i: int, key: int, seconds: float = 0) -> None:
+    common.mark(i)
+    if seconds:
+        time.sleep(seconds)

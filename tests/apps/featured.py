@@ -24,6 +24,7 @@ only = app.job(name="only", unique=True)(work)
 one = app.job(name="one", concurrency_limit=1, tries=1)(work)
 two = app.job(name="two", concurrency_limit=2, tries=1)(work)
 per_account = app.job(name="per_account", concurrency_limit=1, limit_by="account")(work)
+fair = app.job(name="fair", fair_by="account")(work)
 paced = app.job(name="paced", rate_limit="4/s", tries=1)(work)
 hourly = app.job(name="hourly", queue="slow", rate_limit="1/h")(work)
 

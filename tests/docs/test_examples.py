@@ -182,7 +182,7 @@ def test_a_long_job_runs_between_process_hooks_and_sees_its_context(reader, app,
     assert seen == [("a", {"request_id": "r1"}), ("b", {"request_id": "r1"})]
 
 
-@follows("docs/limits.md")
+@follows("docs/limits.md", "Concurrency and rate limits")
 def test_limited_jobs_all_run_in_the_end(reader, app, job_queue):
     reader.run(app=app)
 
@@ -190,6 +190,15 @@ def test_limited_jobs_all_run_in_the_end(reader, app, job_queue):
     app.enqueue_many(reader.call_api.prepare("/") for _ in range(101))
 
     assert [run.outcome for run in job_queue.drain(app, fast_forward=True)] == ["succeeded"] * 103
+
+
+@follows("docs/limits.md", "Fairness")
+def test_the_small_customer_does_not_wait_for_the_big_one(reader, app, job_queue):
+    reader.run(app=app, range=lambda _: range(5))
+
+    runs = job_queue.drain(app)
+
+    assert [job_queue.control.get(run.job_id).args["customer"] for run in runs[:3]] == ["big", "small", "big"]
 
 
 @follows("docs/schedules.md")

@@ -10,8 +10,9 @@ from queueworker.storage.workers.results import Results, record
 
 class Puppet:
     def __init__(self, database, limits, *, app="shop:app", declare=True):
-        """`limits` has the job names that it knows, each with its limit or None."""
+        """`limits` has the job names that it knows, each with its limit, its whole policy or None."""
         self.database = database
+        self._last_lanes = {}
         self.registration = registry.Registration(
             id=uuid.uuid4().hex[:16],
             name="puppet",
@@ -20,7 +21,7 @@ class Puppet:
             queues=["default"],
             concurrency=1,
             lease=3600,
-            policies={name: Policy(limit=limit) for name, limit in limits.items()},
+            policies={name: it if isinstance(it, Policy) else Policy(limit=it) for name, it in limits.items()},
         )
         registry.register(database, self.registration)
         if declare:
@@ -32,23 +33,27 @@ class Puppet:
     def keep(self, **schedules):
         declarations.keep_schedules(self.database, self.registration, schedules)
 
-    def claim(self, limit=100):
+    def claim(self, limit=100, *, queues=("default",), prefetch=False):
         """Asks again for as long as a real worker would do so at once."""
         while True:
             request = claims.ClaimRequest(
                 worker_id=self.registration.id,
-                queues=["default"],
-                modes=dict.fromkeys(self.registration.policies, "single"),
-                free=limit,
+                queues=queues,
+                modes=dict.fromkeys(self.registration.policies, "prefetch" if prefetch else "single"),
+                free=1 if prefetch else limit,
                 limit=limit,
                 empty=False,
+                last_lanes=self._last_lanes,
             )
             reply = claims.claim(self.database, request)
+            if reply.jobs:
+                self._last_lanes[reply.jobs[0].queue] = reply.status.lane
             if reply.jobs or reply.status.ask_again_in is None or reply.status.ask_again_in > 0:
                 return reply.jobs
 
-    def record(self, succeeded=(), failed=()):
+    def record(self, succeeded=(), failed=(), not_started=()):
         results = Results(transitions=[decide(job, Run(Outcome.EXCEPTION, "no"), Policy()) for job in failed])
+        results.transitions += [decide(job, Run(Outcome.NOT_STARTED), Policy()) for job in not_started]
         results.add_successes(list(succeeded), *[[0] * len(succeeded)] * 3)
         assert record(self.database, results, "puppet", 3600) == 0
 
