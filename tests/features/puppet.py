@@ -4,12 +4,14 @@ import uuid
 
 from queueworker.rules.job import Outcome, Policy, Run
 from queueworker.rules.transitions import decide
+from queueworker.storage.schedules.in_code import declare_schedules
+from queueworker.storage.schedules.ticks import Ticker
 from queueworker.storage.workers import claims, declarations, registry
 from queueworker.storage.workers.results import Results, record
 
 
 class Puppet:
-    def __init__(self, database, limits, *, app="shop:app", declare=True):
+    def __init__(self, database, limits, *, app="shop:app", declare=True, **registration):
         """`limits` has the job names that it knows, each with its limit, its whole policy or None."""
         self.database = database
         self._last_lanes = {}
@@ -22,7 +24,9 @@ class Puppet:
             concurrency=1,
             lease=3600,
             policies={name: it if isinstance(it, Policy) else Policy(limit=it) for name, it in limits.items()},
+            **registration,
         )
+        self._ticker = Ticker()
         registry.register(database, self.registration)
         if declare:
             self.declare_limits()
@@ -30,8 +34,10 @@ class Puppet:
     def declare_limits(self):
         declarations.declare_limits(self.database, self.registration)
 
-    def keep(self, **schedules):
-        declarations.keep_schedules(self.database, self.registration, schedules)
+    def keep_schedules(self):
+        self._ticker.in_code = declare_schedules(self.database, self.registration)
+        while not self._ticker.tick(self.database):
+            pass
 
     def claim(self, limit=100, *, queues=("default",), prefetch=False):
         """Asks again for as long as a real worker would do so at once."""

@@ -4,7 +4,6 @@ import psycopg
 import pytest
 
 from queueworker.rules.job import Limit
-from queueworker.rules.new_job import Schedule
 from queueworker.storage.workers import upkeep
 from tests.features.puppet import Puppet
 
@@ -39,22 +38,6 @@ def test_a_time_that_python_cannot_hold_breaks_no_list(control, sql, run_at):
 
     assert [job.id for job in control.list()] == [job_id]
     assert control.fleet.queue_names() == ["default"]
-
-
-def test_a_tick_that_meets_an_uncommitted_twin_waits_alone(database, dsn, sql):
-    schedules = {name: Schedule("0 3 * * *", "UTC", "default", 0, "key") for name in ("first", "second")}
-    worker = Puppet(database, dict.fromkeys(schedules))
-    worker.keep(**schedules)
-    sql.rows("UPDATE queueworker.schedule SET next_run_at = now() - interval '1 s'")
-
-    with psycopg.connect(dsn) as by_hand:
-        by_hand.execute("SELECT queueworker.enqueue('first', unique_key => 'key')")
-        worker.keep(**schedules)
-        assert [job.name for job in sql.jobs()] == ["second"]
-        by_hand.rollback()
-    worker.keep(**schedules)
-
-    assert [job.name for job in sql.jobs()] == ["second", "first"]
 
 
 def test_a_retry_passes_over_a_job_with_an_uncommitted_twin(jobs, control, dsn):

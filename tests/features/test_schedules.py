@@ -1,4 +1,4 @@
-"""Each tick is enqueued once, and the table follows the code."""
+"""Each tick is enqueued once, at the right time."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -8,19 +8,12 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from queueworker.rules.cron import next_tick
-from queueworker.rules.new_job import Schedule
+from queueworker.rules.schedules import Schedule
 from queueworker.storage.connections.database import Database
 from queueworker.storage.figures.demand import queues_with_due_work
 from tests.features.puppet import Puppet
 
-# Lines that will not come round by themselves during a test.
-OLD = Schedule("0 3 29 2 *", "UTC", "default", 0, None)
-NEW = Schedule("0 4 29 2 *", "Europe/Paris", "default", 0, None)
-KNOWS = {"report": None}
-
-
-def stored(sql):
-    return sql.rows("SELECT cron, next_run_at FROM queueworker.schedule")
+NIGHTLY = {"report": Schedule(job_name="report", queue="default", cron="0 3 29 2 *")}
 
 
 def make_overdue(sql, by):
@@ -42,13 +35,15 @@ def test_three_workers_enqueue_each_tick_once_also_after_one_is_killed(sql, work
 
 def test_workers_that_race_for_many_missed_ticks_enqueue_one_job(dsn, sql):
     with ExitStack() as stack, ThreadPoolExecutor(6) as threads:
-        fleet = [Puppet(stack.enter_context(closing(Database(dsn))), KNOWS) for _ in range(6)]
-        fleet[-1].keep(report=OLD)
+        fleet = [
+            Puppet(stack.enter_context(closing(Database(dsn))), {"report": None}, schedules=NIGHTLY) for _ in range(6)
+        ]
+        fleet[-1].keep_schedules()
         for outages in range(1, 6):
             make_overdue(sql, "20 years")
             assert queues_with_due_work(fleet[0].database, ["default"]) == {"default"}
 
-            list(threads.map(lambda worker: worker.keep(report=OLD), fleet))
+            list(threads.map(Puppet.keep_schedules, fleet))
 
             assert sql.states() == {"ready": outages}
 
@@ -81,57 +76,3 @@ def test_an_hourly_line_runs_in_both_of_the_repeated_hours():
         ticks.append(next_tick("30 * * * *", "Europe/Paris", ticks[-1]))
 
     assert ticks == [ticks[0] + timedelta(hours=n) for n in range(6)]
-
-
-def test_a_rollout_changes_the_line_once_and_a_rollback_changes_it_back(database, sql):
-    old = Puppet(database, KNOWS)
-    old.keep(report=OLD)
-    new = Puppet(database, KNOWS)
-    new.keep(report=NEW)
-    [after] = stored(sql)
-
-    for worker, schedule in [(old, OLD), (new, NEW)] * 2:
-        worker.keep(report=schedule)
-        assert stored(sql) == [(NEW.cron, after.next_run_at)]
-
-    new.leave()
-    old.keep(report=OLD)
-    assert [row.cron for row in stored(sql)] == [OLD.cron]
-
-
-def test_an_old_worker_does_not_bring_back_a_line_that_the_code_has_dropped(database, sql):
-    old = Puppet(database, KNOWS)
-    old.keep(report=OLD)
-
-    Puppet(database, KNOWS).keep()
-    old.keep(report=OLD)
-
-    assert stored(sql) == []
-
-
-def test_the_schedule_of_a_dropped_job_goes_with_the_last_worker_that_knows_it(database, sql):
-    old = Puppet(database, KNOWS)
-    old.keep(report=OLD)
-    new = Puppet(database, {})
-    new.keep()
-    assert len(stored(sql)) == 1
-
-    old.leave()
-    new.keep()
-
-    assert stored(sql) == []
-
-
-def test_the_schedule_of_another_app_at_zero_stays_until_it_is_long_overdue(database, sql):
-    owner = Puppet(database, KNOWS)
-    owner.keep(report=OLD)
-    owner.leave()
-    stranger = Puppet(database, {}, app="other:app")
-
-    make_overdue(sql, "1 minute")
-    stranger.keep()
-    assert len(stored(sql)) == 1
-
-    make_overdue(sql, "2 hours")
-    stranger.keep()
-    assert stored(sql) == []

@@ -15,7 +15,8 @@ from queueworker.control import Finding
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age, relative
 from queueworker.storage.people.failures import FailureGroup
-from queueworker.storage.people.fleet import ScheduleInfo, WorkerInfo
+from queueworker.storage.people.fleet import WorkerInfo
+from queueworker.storage.schedules.listing import ScheduleInfo
 from queueworker.units import counted
 
 _CAUSES = 5
@@ -100,14 +101,14 @@ def schedules(found: Sequence[ScheduleInfo]) -> Table:
         due = relative(schedule.next_run_at)
         return [
             text(schedule.name, "bold"),
-            schedule.queue,
-            schedule.cron,
-            schedule.timezone,
+            text("(in code)", "dim") if schedule.in_code else text(schedule.job_name),
+            schedule.queue if schedule.has_worker else text(f"{schedule.queue} (no worker)", "yellow"),
+            schedule.timing,
             relative(schedule.last_run_at) if schedule.last_run_at else text("never", "dim"),
             text(f"overdue, {due}", "red") if overdue else due,
         ]
 
-    return table(["job", "queue", "cron", "zone", "last", "next"], map(row, found), cut=["job"])
+    return table(["name", "job", "queue", "when", "last", "next"], map(row, found), cut=["name", "job"])
 
 
 def findings(found: Sequence[Finding]) -> Table:

@@ -3,13 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from queueworker.control.filters import check_limit
 from queueworker.errors import NotFound
+from queueworker.rules.schedules import check_schedule_name
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.figures.coverage import coverage
 from queueworker.storage.figures.stats import EXACT_UP_TO, QueueStats, exact_up_to, queue_stats
 from queueworker.storage.people import failures, fleet
 from queueworker.storage.people.failures import FailureGroup
-from queueworker.storage.people.fleet import ScheduleInfo, WorkerInfo
+from queueworker.storage.people.fleet import WorkerInfo
+from queueworker.storage.schedules import listing, ticks
+from queueworker.storage.schedules.listing import ScheduleInfo
 from queueworker.storage.workers import activity
 from queueworker.storage.workers.activity import Sample
 from queueworker.text import storable
@@ -68,8 +72,25 @@ class Fleet:
         back = {worker.name for worker in self.live_workers() if worker.id not in old}
         return [worker for worker in asked if worker.name not in back]
 
-    def schedules(self) -> list[ScheduleInfo]:
-        return self._call(fleet.schedules)
+    def schedules(
+        self, *, prefix: str = "", after: str = "", limit: int = 1000, in_code: bool | None = None
+    ) -> list[ScheduleInfo]:
+        """All those in code, and then up to `limit` that were set at run time, in order of name.
+
+        For more of the latter, give the last name as `after`.
+        """
+        prefix, after, limit = storable(prefix), storable(after), min(check_limit(limit), 2**62)
+        found = [] if after or in_code is False else self._call(listing.in_code, prefix)
+        return found if in_code else found + self._call(listing.set_at_run_time, prefix, after, limit)
+
+    def run_schedule(self, name: str, *, in_code: bool | None = None) -> int:
+        """Enqueue the schedule's job now, and return the job's id. The next tick stays as it is.
+
+        If one in code has the same name as one set at run time, it takes `in_code=True`.
+        """
+        if job_id := self._call(ticks.tick_by_hand, check_schedule_name(name), in_code=in_code):
+            return job_id
+        raise NotFound(f"there is no schedule {name!r}; `queueworker schedules` lists them")
 
     def activity(self, span: Duration = "1h", *, steps: int = 60, queue: str | None = None) -> list[Sample]:
         """Runs over time, up to a day back, in steps of ten seconds or a multiple."""

@@ -82,7 +82,11 @@ def workers(request: Request) -> Response:
 
 
 def schedules(request: Request) -> Response:
-    return render(request, "schedules.html", schedules=control_of(request).fleet.schedules())
+    prefix, after = text(request, "prefix"), text(request, "after")
+    found = control_of(request).fleet.schedules(prefix=prefix or "", after=after or "", limit=PAGE_SIZE + 1)
+    if has_more := sum(not schedule.in_code for schedule in found) > PAGE_SIZE:
+        found.pop()
+    return render(request, "schedules.html", schedules=found, prefix=prefix, after=after, has_more=has_more)
 
 
 def batches(request: Request) -> Response:

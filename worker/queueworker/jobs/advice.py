@@ -49,7 +49,7 @@ _CELERY_OPTIONS = {
     "backend": _DATABASE,
     "result_backend": _DATABASE,
     "include": "import the modules with jobs in the one that defines the app",
-    "beat_schedule": "give @app.job cron=",
+    "beat_schedule": "give @app.job cron= or every=, or call app.schedules.set",
     "always_eager": "in tests, run the jobs with the pytest plugin's job_queue.drain(app)",
 }
 

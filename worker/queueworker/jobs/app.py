@@ -12,6 +12,7 @@ from queueworker.jobs.definition import Hook, JobDefinition, PreparedJob, common
 from queueworker.jobs.middleware import Middleware, check_middleware
 from queueworker.jobs.options import JobOptions, check, resolve
 from queueworker.jobs.producer import Producer
+from queueworker.jobs.schedules import Schedules
 from queueworker.jobs.script_names import possible_names
 from queueworker.jobs.signatures import check_hook
 from queueworker.rules.names import check_job_name
@@ -45,8 +46,8 @@ class App:
             self.defaults = check(defaults, beside=("dsn", "pool_size"))
         except InvalidSetting as error:
             raise InvalidSetting(f"App: {error}") from None
-        if "cron" in self.defaults:
-            raise InvalidSetting("App: cron would schedule every job; give it to @app.job")
+        for timing in self.defaults.keys() & {"cron", "every"}:
+            raise InvalidSetting(f"App: {timing} would schedule every job; give it to @app.job")
         self.middlewares: list[Middleware] = list(self.defaults.pop("middleware", ()))
         self.definitions: dict[str, JobDefinition[..., Any]] = {}
         self.start_hooks: list[Callable[[], object]] = []
@@ -66,6 +67,11 @@ class App:
         from queueworker.control import Control  # it brings in psycopg
 
         return Control(self.producer.pool)
+
+    @property
+    def schedules(self) -> Schedules:
+        """For setting and removing schedules at run time."""
+        return Schedules(self.producer)
 
     @overload
     def job(self, function: Callable[P, R], /) -> JobDefinition[P, R]: ...

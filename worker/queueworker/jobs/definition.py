@@ -25,6 +25,7 @@ from queueworker.jobs.signatures import check_hook, check_job_function
 from queueworker.rules.call_options import stored_meta
 from queueworker.rules.names import check_queue
 from queueworker.rules.new_job import Enqueued, NewJob, Placement
+from queueworker.rules.schedules import Schedule, schedule_of
 from queueworker.units import Duration, parse_duration
 
 if TYPE_CHECKING:
@@ -144,6 +145,13 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
         # Not at import, when an annotation may name a class that is defined further down.
         return Arguments(self.name, self.function)
 
+    def schedule(self) -> Schedule:
+        """The one that its options declare. It has no meta from the app's sources, which describe a caller."""
+        settings, placement = self.settings, self._placement
+        if settings.unique:
+            placement = replace(placement, unique_key=self.unique_key(b"{}"))
+        return schedule_of(NewJob(placement, b"{}"), settings.cron, settings.timezone, settings.every)
+
     def unique_key(self, encoded: bytes) -> str:
         if self._unique_key_of:
             return self._unique_key_of(self.arguments.decode(encoded))
@@ -154,8 +162,11 @@ def _fit_to(function: Callable[..., Any], settings: Options) -> Options:
     """Check the options that refer to the function's parameters, and give keys their defaults."""
     parameters = inspect.signature(function).parameters
     required = [name for name, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
-    if settings.cron and required:
-        raise InvalidSetting(f"cron enqueues it without arguments, so `{required[0]}` needs a default")
+    if (settings.cron or settings.every) and required:
+        raise InvalidSetting(
+            f"its schedule enqueues it without arguments, so `{required[0]}` needs a default; "
+            "for a schedule with arguments, use app.schedules.set"
+        )
 
     def with_defaults(option: str, names: Mapping[str, Any]) -> dict[str, Any]:
         if unknown := [name for name in names if name not in parameters]:

@@ -13,6 +13,7 @@ from queueworker.rules.cron import check_cron, check_timezone
 from queueworker.rules.job import Limit, Policy
 from queueworker.rules.names import DEFAULT_QUEUE, check_queue
 from queueworker.rules.new_job import MAX_PRIORITY
+from queueworker.rules.schedules import check_every
 from queueworker.units import Duration, parse_duration
 
 T = TypeVar("T")
@@ -42,6 +43,7 @@ class JobOptions(TypedDict, total=False):
     at_most_once: bool
     middleware: Sequence[Middleware]
     cron: str
+    every: Duration
     timezone: str
     concurrency_limit: int | None
     rate_limit: str | None
@@ -64,6 +66,7 @@ class Options:
     restart_after: bool = False
     middleware: tuple[Middleware, ...] = ()
     cron: str | None = None
+    every: float | None = None
     timezone: str = "UTC"
 
 
@@ -89,6 +92,10 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     for name in ("limit_by", "limit_group"):
         if given.get(name) is not None and not policy.limit:
             raise InvalidSetting(f"{name} is given, but no limit; add concurrency_limit or rate_limit")
+    if options.cron and options.every:
+        raise InvalidSetting("both cron and every are given; give one")
+    if "timezone" in given and options.every:
+        raise InvalidSetting("timezone is given, but an interval has none; remove it, or use cron")
     if "timezone" in given and not options.cron:
         raise InvalidSetting("timezone is given, but no schedule; add cron")
     if "oom_queue" in given and policy.oom_queue == options.queue:
@@ -204,6 +211,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "at_most_once": _flag,
     "middleware": _each(check_middleware),
     "cron": check_cron,
+    "every": check_every,
     "timezone": check_timezone,
     "concurrency_limit": _optional(_whole(1, _HIGHEST_LIMIT)),
     "rate_limit": _optional(_rate),

@@ -21,6 +21,7 @@ from queueworker.text import storable
 if TYPE_CHECKING:
     from queueworker.storage.connections.pool import Pool
     from queueworker.storage.connections.sources import Dsn
+    from queueworker.storage.producers.enqueue import Script
 
 
 class Producer:
@@ -69,6 +70,28 @@ class Producer:
                 if database and (enqueued := await enqueue.insert_if_instant(database, jobs[0])):
                     return [enqueued]
         return await asyncio.to_thread(self.insert, jobs, None, batch)
+
+    def send(self, script: Script, connection: object) -> None:
+        from queueworker.storage.producers import enqueue
+
+        if connection is None:
+            self.pool.call(enqueue.send, script)
+        else:
+            enqueue.send_on(connection, script)
+
+    async def send_async(self, script: Script, connection: object) -> None:
+        import asyncio
+
+        from queueworker.storage.producers import enqueue
+
+        await (
+            asyncio.to_thread(self.send, script, None)
+            if connection is None
+            else enqueue.send_on_async(connection, script)
+        )
+
+    def as_workers_name_it(self, job: NewJob, connection: object) -> NewJob:
+        return self._as_workers_name_them([job], connection, None)[0][0] if self.script_names else job
 
     def close(self) -> None:
         if pool := vars(self).pop("pool", None):

@@ -41,16 +41,6 @@ class NewBatch(Struct, frozen=True):
     completions: Mapping[Occasion, NewJob]
 
 
-class Schedule(Struct, frozen=True):
-    """The job that is enqueued, without arguments, at each tick."""
-
-    cron: str
-    timezone: str
-    queue: str
-    priority: int
-    unique_key: str | None
-
-
 class Enqueued(Struct, frozen=True, gc=False):
     """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of the first."""
 

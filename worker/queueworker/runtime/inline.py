@@ -24,6 +24,7 @@ from queueworker.runtime.children.failures import TimedOut, explain
 from queueworker.runtime.children.runners import Program, Runner
 from queueworker.runtime.stacks import describe_place
 from queueworker.storage.connections.pool import Pool
+from queueworker.storage.schedules import in_code
 from queueworker.storage.workers import claims, declarations, registry, upkeep
 from queueworker.storage.workers.claims import ClaimRequest
 from queueworker.storage.workers.registry import Registration
@@ -46,7 +47,7 @@ class InlineRun:
 
 
 class InlineWorker:
-    def __init__(self, program: Program, pool: Pool) -> None:
+    def __init__(self, program: Program, pool: Pool, *, schedules: bool = False) -> None:
         self._program = program
         self._pool = pool
         self._last_lanes: dict[str, str] = {}
@@ -57,6 +58,7 @@ class InlineWorker:
             concurrency=1,
             lease=_LEASE,
             policies={name: runner.kind.policy for name, runner in program.runners.items()},
+            schedules=program.schedules if schedules else {},
         )
 
     @contextmanager
@@ -72,6 +74,9 @@ class InlineWorker:
                 self._program.stop()
         finally:
             self._pool.call(registry.deregister, self._worker.id)
+
+    def declare_schedules(self) -> list[str]:
+        return self._pool.call(in_code.declare_schedules, self._worker) if self._worker.schedules else []
 
     def promote(self, queues: Sequence[str]) -> float | None:
         """Promote the jobs whose time has come. Returns the seconds until there are more."""

@@ -15,6 +15,7 @@ from queueworker.runtime.children.runners import Program
 from queueworker.runtime.inline import InlineRun, InlineWorker
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.testing import throwaway
+from queueworker.testing.ticks import Ticks
 from queueworker.units import Duration, parse_duration
 
 # Anything else, such as Ctrl-C or pytest.fail(), is meant for the test run.
@@ -26,6 +27,7 @@ class DrainOptions(TypedDict, total=False):
 
     queues: Sequence[str]
     fast_forward: bool | Duration
+    schedules_in_code: bool
     raise_errors: bool
     max_runs: int
 
@@ -34,6 +36,7 @@ class DrainOptions(TypedDict, total=False):
 class Drain:
     queues: Sequence[str] = ()
     fast_forward: bool | Duration = False
+    schedules_in_code: bool = False
     raise_errors: bool = True
     max_runs: int = 1000
 
@@ -43,11 +46,13 @@ class Drain:
         for queue in self.queues:
             check_queue(queue)
 
-    def run(self, program: Program, pool: Pool) -> list[InlineRun]:
+    def run(self, program: Program, pool: Pool, ticks: Ticks) -> list[InlineRun]:
         __tracebackhide__ = True
-        worker, runs = InlineWorker(program, pool), []
+        worker, runs = InlineWorker(program, pool, schedules=self.schedules_in_code), []
         with worker.started():
-            for run in self._runs(worker, pool):
+            ticks.ticker.in_code = worker.declare_schedules()
+            ticks.enqueue_due()
+            for run in self._runs(worker, pool, ticks):
                 runs.append(run)
                 if error := self._error_for_test(run):
                     error.add_note(f"Raised by job #{run.job_id}, {run.name}")
@@ -59,23 +64,29 @@ class Drain:
                     )
         return runs
 
-    def _runs(self, worker: InlineWorker, pool: Pool) -> Iterator[InlineRun]:
+    def _runs(self, worker: InlineWorker, pool: Pool, ticks: Ticks) -> Iterator[InlineRun]:
         time_left = self._time_to_pass()
-        while queues := self._queues(pool):
-            next_due = worker.promote(queues)
+        ticking = 0 < time_left < math.inf  # schedules never end, so only a duration moves them on
+        while True:
+            queues, next_tick = self._queues(pool), ticks.seconds_to_next() if ticking else None
+            if not queues and next_tick is None:
+                return
+            next_due = worker.promote(queues) if queues else None
             # Before the claim, so that a limit which opens in between is seen by one of the two.
             next_opening = pool.call(throwaway.next_rate_limit_opening)
-            if run := worker.run_next(queues):
+            if queues and (run := worker.run_next(queues)):
                 if not isinstance(run.exception, Expired):
                     yield run
                 continue
             # From one due time to the next, so that jobs run in the order that they would have.
-            step = min(wait for wait in (next_due, next_opening, time_left) if wait is not None)
+            step = min(wait for wait in (next_due, next_opening, next_tick, time_left) if wait is not None)
             if not time_left or step == math.inf:
                 return
             if step > 0:
                 time_left -= step
                 pool.call(throwaway.pass_time, step)
+            if ticking:
+                ticks.pass_time(max(step, 0))
 
     def _time_to_pass(self) -> float:
         if isinstance(self.fast_forward, bool):

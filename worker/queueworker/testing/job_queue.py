@@ -13,6 +13,7 @@ from queueworker.storage.connections.pool import Pool
 from queueworker.testing.calls import ExpectedCall
 from queueworker.testing.drain import Drain, DrainOptions
 from queueworker.testing.loops import completing_on, with_process_loop
+from queueworker.testing.ticks import Ticks
 
 _NOTHING_WAITS = (
     "No job is waiting. One that is enqueued with connection= shows once that has committed, "
@@ -27,6 +28,7 @@ class JobQueue:
         self.dsn = dsn
         self.control = Control(pool)
         self._pool = pool
+        self._ticks = Ticks(pool)
 
     def enqueued(self, job: JobDefinition[..., Any], /, *args: object, **kwargs: object) -> list[JobInfo]:
         """The matching jobs that are ready or scheduled, oldest first."""
@@ -51,13 +53,13 @@ class JobQueue:
         """Run the app's due jobs in this process, and those that they enqueue. Returns the runs in order."""
         __tracebackhide__ = True
         drain, program = Drain(**options), Program(app)
-        return with_process_loop(lambda: drain.run(program, self._pool))
+        return with_process_loop(lambda: drain.run(program, self._pool, self._ticks))
 
     async def drain_async(self, app: App, /, **options: Unpack[DrainOptions]) -> list[InlineRun]:
         """`drain`, with async jobs and hooks on the test's own event loop, and plain ones in a thread."""
         __tracebackhide__ = True
         drain, program = Drain(**options), Program(app, completing_on(asyncio.get_running_loop()))
-        return await asyncio.to_thread(drain.run, program, self._pool)
+        return await asyncio.to_thread(drain.run, program, self._pool, self._ticks)
 
     def _waiting(self) -> list[JobInfo]:
         # Scheduled first: a job that falls due between the two reads is then seen twice, and not missed.

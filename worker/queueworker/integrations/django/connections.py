@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
@@ -15,6 +15,9 @@ from queueworker.jobs.middleware import CallNext
 from queueworker.jobs.producer import Producer
 from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
 from queueworker.storage.connections.sources import Dsn
+
+if TYPE_CHECKING:
+    from queueworker.storage.producers.enqueue import Script
 
 
 def jobs_connection() -> Any:
@@ -64,12 +67,7 @@ class DjangoProducer(Producer):
         self._dsn = dsn
 
     def insert(self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None) -> list[Enqueued]:
-        if connection is None and not _is_redirected():
-            own = jobs_connection()
-            # --dsn decides, except inside atomic(), where the job has to commit with the caller's data.
-            if own.in_atomic_block or not self._dsn or self._dsn == _dsn_of(own):
-                connection = own
-        return super().insert(jobs, connection, batch)
+        return super().insert(jobs, self._or_djangos(connection), batch)
 
     async def insert_async(
         self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None
@@ -77,6 +75,22 @@ class DjangoProducer(Producer):
         if connection is None:
             return await sync_to_async(self.insert)(jobs, None, batch)
         return await super().insert_async(jobs, connection, batch)
+
+    def send(self, script: "Script", connection: object) -> None:
+        super().send(script, self._or_djangos(connection))
+
+    async def send_async(self, script: "Script", connection: object) -> None:
+        if connection is None:
+            return await sync_to_async(self.send)(script, None)
+        return await super().send_async(script, connection)
+
+    def _or_djangos(self, connection: object) -> object:
+        if connection is None and not _is_redirected():
+            own = jobs_connection()
+            # --dsn decides, except inside atomic(), where the job has to commit with the caller's data.
+            if own.in_atomic_block or not self._dsn or self._dsn == _dsn_of(own):
+                return own
+        return connection
 
 
 def _dsn_of(connection: Any) -> str:

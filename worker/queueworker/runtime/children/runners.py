@@ -13,13 +13,11 @@ from msgspec.structs import replace
 
 from queueworker.jobs.app import App
 from queueworker.jobs.context import FailedJob, Job
-from queueworker.jobs.definition import JobDefinition
 from queueworker.jobs.lost_connection import ReleaseOnLostConnection
 from queueworker.jobs.middleware import Middleware, check_fit, is_async, wrap
 from queueworker.jobs.options import Options, resolve
 from queueworker.rules.job import JobKind
 from queueworker.rules.names import hook_name
-from queueworker.rules.new_job import Schedule
 from queueworker.runtime.children.event_loop import complete
 from queueworker.runtime.children.failures import Expired, log
 from queueworker.runtime.children.thread_bridge import as_async
@@ -40,7 +38,9 @@ class Program:
     def __init__(self, app: App, completer: Callable[[object], Any] | None = None) -> None:
         self.complete = completer or complete
         self.runners = _build_runners(app)
-        self.schedules = {name: _schedule(job) for name, job in app.definitions.items() if job.settings.cron}
+        self.schedules = {
+            name: job.schedule() for name, job in app.definitions.items() if job.settings.cron or job.settings.every
+        }
         self._app = app
 
     def start(self) -> None:
@@ -57,12 +57,6 @@ class Program:
                 self.complete(hook())
             except Exception:
                 log.exception("an on_process_stop hook raised")
-
-
-def _schedule(job: JobDefinition[..., Any]) -> Schedule:
-    settings = job.settings
-    unique_key = job.unique_key(b"{}") if settings.unique else None
-    return Schedule(settings.cron or "", settings.timezone, settings.queue, settings.priority, unique_key)
 
 
 def _build_runners(app: App) -> dict[str, Runner]:

@@ -5,7 +5,7 @@ import struct
 from msgspec import Struct
 
 from queueworker.rules.job import JobKind
-from queueworker.rules.new_job import Schedule
+from queueworker.rules.schedules import Schedule
 
 
 class Catalog(Struct, tag=True):

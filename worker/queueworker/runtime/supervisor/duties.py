@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from time import monotonic
 
-from queueworker.rules.new_job import Schedule
 from queueworker.runtime.supervisor.lease import renewal_interval
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
 from queueworker.runtime.supervisor.processes import Processes
 from queueworker.runtime.supervisor.statistics import Statistics
 from queueworker.storage.connections.database import Database
+from queueworker.storage.schedules.in_code import declare_schedules
+from queueworker.storage.schedules.ticks import Ticker
 from queueworker.storage.workers import (
     activity,
     declarations,
+    editions,
     frozen_sessions,
     recovery,
     registry,
@@ -27,6 +29,7 @@ from queueworker.storage.workers.registry import Registration
 
 _INTERVAL = 5.0
 _PROMOTE_INTERVAL = 1.0
+_TICK_INTERVAL = 0.5  # another process may set a schedule at any time
 _CHECK_IN_INTERVAL = 0.5
 _ACTIVITY_INTERVAL = activity.PERIOD / 5
 
@@ -38,7 +41,6 @@ class Duties:
         self,
         link: Link,
         worker: Registration,
-        schedules: Mapping[str, Schedule],
         processes: Processes,
         statistics: Statistics,
     ) -> None:
@@ -49,7 +51,7 @@ class Duties:
         self.due = 0.0
         self._link = link
         self._worker = worker
-        self._schedules = schedules
+        self._ticker = Ticker()
         self._processes = processes
         self._statistics = statistics
         self._lease_interval = renewal_interval(worker.lease)
@@ -64,8 +66,8 @@ class Duties:
             lambda: link.start(self._end_frozen_sessions),
             lambda: link.start(self._sweep_batches),
             lambda: link.start(self._expire),
-            lambda: link.start(self.keep_schedules),
-            lambda: link.start(self.declare_limits),
+            lambda: link.start(self.tick),
+            lambda: link.start(self.declare),
             lambda: link.start(self._prune),
             self.report_activity,
             lambda: link.start(self._survey),
@@ -94,13 +96,14 @@ class Duties:
                 tally.peak_memory = peak
         return self._link.start(self._add_activity, tallies)
 
-    def keep_schedules(self, database: Database) -> float:
-        next_tick = declarations.keep_schedules(database, self._worker, self._schedules)
-        return _INTERVAL if next_tick is None else min(next_tick, _INTERVAL)
-
-    def declare_limits(self, database: Database) -> float:
+    def declare(self, database: Database) -> float:
         declarations.declare_limits(database, self._worker)
+        self._ticker.in_code = declare_schedules(database, self._worker)
+        editions.remember(database, self._worker)
         return _INTERVAL
+
+    def tick(self, database: Database) -> float:
+        return min(self._ticker.tick(database), _TICK_INTERVAL)
 
     def _promote(self, database: Database) -> float:
         promoted, next_due = upkeep.promote(database, self._worker.queues, self._promoted_to)

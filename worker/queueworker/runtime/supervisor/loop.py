@@ -70,7 +70,7 @@ class Supervisor:
         self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._trial)
         self._delivery = Delivery(self._outbound, recorder, metrics, worker.name, settings.keep_succeeded)
         self._lease = Lease(self._outbound, worker, statistics)
-        self._duties = Duties(self._inbound, worker, resources.catalog.schedules, processes, statistics)
+        self._duties = Duties(self._inbound, worker, processes, statistics)
 
         metrics.connections.set_function(lambda: self._inbound.database.connected + self._outbound.database.connected)
         metrics.running.set_function(lambda: sum(len(s.shared_since) or s.in_turn for s in list(processes.slots)))
@@ -221,8 +221,8 @@ class Supervisor:
         def enter(database: Database) -> None:
             migrate.check_routines(database)
             self._lease.renew(database)
-            self._duties.declare_limits(database)  # before the first claim
-            self._duties.keep_schedules(database)
+            self._duties.declare(database)  # before the first claim
+            self._duties.tick(database)
 
         while not self._stop_requested and not self._registered:
             try:

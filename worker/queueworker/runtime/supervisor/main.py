@@ -64,6 +64,7 @@ def _supervise(settings: Settings, resources: Resources) -> bool:
         memory_limit=resources.memory_limit or None,
         lease=settings.lease,
         policies={name: kind.policy for name, kind in catalog.kinds.items()},
+        schedules=catalog.schedules,
     )
     with closing(AppDsn(resources.forker)) as app_dsn:
         dsn = resolve_dsn(settings.dsn or (app_dsn if catalog.has_dsn_function else catalog.dsn))

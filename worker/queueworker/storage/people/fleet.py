@@ -1,4 +1,4 @@
-"""The queues, workers and schedules that exist, for people to look at."""
+"""The queues and workers that exist, for people to look at."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -37,15 +37,6 @@ class WorkerInfo(Struct, frozen=True):
     jobs: list[WorkerJob]  # the first few of them
 
 
-class ScheduleInfo(Struct, frozen=True):
-    name: str
-    queue: str
-    cron: str
-    timezone: str
-    next_run_at: datetime
-    last_run_at: datetime | None
-
-
 def _distinct_queues(label: str, rows: str) -> str:
     """No table lists the queues, so this hops from one to the next along an index."""
     return f"""{label} (q) AS (
@@ -60,13 +51,14 @@ WITH RECURSIVE
     {_distinct_queues("due", "queueworker.job WHERE waits_for IS NULL")},
     {_distinct_queues("timed", "queueworker.job WHERE waits_for = 'time'")},
     {_distinct_queues("failed", "queueworker.finished_job WHERE state = 'failed'")},
-    {_distinct_queues("active", "queueworker.activity WHERE true")}
+    {_distinct_queues("active", "queueworker.activity WHERE true")},
+    {_distinct_queues("ticking", "queueworker.schedule WHERE true")}
 SELECT q FROM (
     (SELECT q FROM due LIMIT %(limit)s) UNION (SELECT q FROM timed LIMIT %(limit)s)
     UNION (SELECT q FROM failed LIMIT %(limit)s) UNION (SELECT q FROM active LIMIT %(limit)s)
     UNION SELECT unnest(queues) COLLATE "C" FROM queueworker.worker WHERE expires_at > now()
     UNION SELECT queue FROM queueworker.paused_queue
-    UNION SELECT queue FROM queueworker.schedule
+    UNION (SELECT q FROM ticking LIMIT %(limit)s)
 ) AS known WHERE q IS NOT NULL ORDER BY q LIMIT %(limit)s
 """
 
@@ -107,11 +99,3 @@ def request_restart(database: Database, worker_ids: Sequence[str]) -> None:
         "UPDATE queueworker.worker SET restart_requested = true WHERE id = ANY (%s::text[])",
         (literals.array(worker_ids),),
     )
-
-
-def schedules(database: Database) -> list[ScheduleInfo]:
-    rows = database.query(
-        "SELECT name, queue, cron, timezone, next_run_at, last_run_at FROM queueworker.schedule "
-        "ORDER BY next_run_at, name"
-    )
-    return [ScheduleInfo(*row) for row in rows]

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
 from psycopg.rows import tuple_row
@@ -13,11 +13,27 @@ from queueworker.errors import DatabaseError, InvalidSetting, SchemaError
 from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
 from queueworker.storage.connections import orm
 from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, NO_SCHEMA, Database
-from queueworker.storage.producers.statements import Enqueueing
+from queueworker.storage.producers.statements import Enqueueing, Rows, Statement
 
 _SOCKET_BUFFER = 4096  # bytes that surely go out in one write
 # A deadlock over unique keys, a wait for an uncommitted twin, and a connection to a demoted server.
 _NOTHING_WRITTEN = (DEADLOCK, LOCK_TIMEOUT, "25006")
+
+
+class Script(Protocol):
+    """Statements to send one by one. The rows of each go to `receive`, since the next may need them."""
+
+    @property
+    def needs_transaction(self) -> bool: ...
+
+    def statements(self) -> Iterator[Statement]: ...
+
+    def receive(self, rows: Rows) -> None: ...
+
+
+def send(database: Database, script: Script) -> None:
+    for statement in script.statements():
+        script.receive(database.call(*statement))
 
 
 def insert(database: Database, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
@@ -27,8 +43,7 @@ def insert(database: Database, jobs: Sequence[NewJob], batch: NewBatch | None = 
     while True:
         try:
             with database.transaction() if enqueueing.needs_transaction else nullcontext():
-                for statement in enqueueing.statements():
-                    enqueueing.receive(database.call(*statement))
+                send(database, enqueueing)
             return enqueueing.enqueued
         except DatabaseError as error:
             if error.sqlstate == LOCK_TIMEOUT and not retries and any(job.placement.unique_key for job in jobs):
@@ -58,30 +73,38 @@ async def insert_if_instant(database: Database, job: NewJob) -> Enqueued | None:
 
 
 def insert_on(connection: object, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
-    """Insert the jobs in the caller's transaction, whatever row and cursor factories the connection has."""
-    enqueueing = Enqueueing(jobs, batch)
-    with _explaining_missing_schema(), _runner(connection, enqueueing.needs_transaction) as run:
-        for sql, params in enqueueing.statements():
-            enqueueing.receive(run(*_for_any_encoding(sql, params)))
+    send_on(connection, enqueueing := Enqueueing(jobs, batch))
     return enqueueing.enqueued
 
 
 async def insert_on_async(connection: object, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
+    await send_on_async(connection, enqueueing := Enqueueing(jobs, batch))
+    return enqueueing.enqueued
+
+
+def send_on(connection: object, script: Script) -> None:
+    """Send it in the caller's transaction, whatever row and cursor factories the connection has."""
+    with _explaining_missing_schema(), _runner(connection, script.needs_transaction) as run:
+        for sql, params in script.statements():
+            script.receive(run(*_for_any_encoding(sql, params)))
+
+
+async def send_on_async(connection: object, script: Script) -> None:
     if not isinstance(connection, psycopg.AsyncConnection):
         match orm.library_of(connection):
             case "sqlalchemy.asyncio":
-                return await orm.with_sync_sqlalchemy(connection, lambda inner: insert_on(inner, jobs, batch))
+                await orm.with_sync_sqlalchemy(connection, lambda inner: send_on(inner, script))
             case "django":
-                return await orm.in_django_thread(lambda: insert_on(connection, jobs, batch))
-        return await asyncio.to_thread(insert_on, connection, jobs, batch)
-    enqueueing = Enqueueing(jobs, batch)
-    atomic = connection.transaction() if connection.autocommit and enqueueing.needs_transaction else nullcontext()
+                await orm.in_django_thread(lambda: send_on(connection, script))
+            case _:
+                await asyncio.to_thread(send_on, connection, script)
+        return
+    atomic = connection.transaction() if connection.autocommit and script.needs_transaction else nullcontext()
     with _explaining_missing_schema():
         async with atomic, psycopg.AsyncRawCursor(connection, row_factory=tuple_row) as cursor:
-            for sql, params in enqueueing.statements():
+            for sql, params in script.statements():
                 await cursor.execute(*_for_any_encoding(sql, params), prepare=False)
-                enqueueing.receive(await cursor.fetchall())
-    return enqueueing.enqueued
+                script.receive(await cursor.fetchall())
 
 
 def _runner(connection: object, needs_transaction: bool) -> AbstractContextManager[orm.Run]:
@@ -89,7 +112,9 @@ def _runner(connection: object, needs_transaction: bool) -> AbstractContextManag
         return _on_psycopg(connection, needs_transaction)
     library = orm.library_of(connection)
     if library == "sqlalchemy.asyncio" or isinstance(connection, psycopg.AsyncConnection):
-        raise InvalidSetting("the connection is asynchronous; use `await ….enqueue_async(…)`")
+        raise InvalidSetting(
+            "the connection is asynchronous; use the method that ends in _async, as in `await ….enqueue_async(…)`"
+        )
     if library is None:
         raise InvalidSetting(
             f"connection is a {type(connection).__name__}; "

@@ -1,9 +1,14 @@
 """The worker table: who is alive, by the database's clock."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
 
 from queueworker.rules.job import Policy
+from queueworker.rules.schedules import Schedule
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 from queueworker.storage.schema.sources import RELEASE
@@ -17,11 +22,17 @@ class Registration:
     concurrency: int
     lease: float
     policies: Mapping[str, Policy]
+    schedules: Mapping[str, Schedule] = field(default_factory=dict)
     app: str = ""
     pool: str | None = None
     revision: str = ""
     pod_uid: str | None = None
     memory_limit: int | None = None
+
+    @cached_property
+    def edition(self) -> str:
+        """The same for all workers that declare the same."""
+        return hashlib.sha256(msgspec.json.encode([self.policies, self.schedules], order="sorted")).hexdigest()[:20]
 
 
 @dataclass(frozen=True)
@@ -39,14 +50,21 @@ _UNKNOWN = Vitals()
 def register(database: Database, worker: Registration) -> None:
     database.query(
         """
-        INSERT INTO queueworker.worker
-            (id, name, app, pool, revision, pod_uid, queues, concurrency, memory_limit, policies, release, expires_at)
+        WITH edition AS (
+            INSERT INTO queueworker.edition (id, names)
+            VALUES (%(edition)s, ARRAY(SELECT jsonb_object_keys(%(policies)s))) ON CONFLICT DO NOTHING
+        )
+        INSERT INTO queueworker.worker (
+            id, name, app, pool, revision, pod_uid, queues, concurrency, memory_limit, policies, edition, release,
+            expires_at
+        )
         VALUES (%(id)s, %(name)s, %(app)s, %(pool)s, %(revision)s, %(pod_uid)s, %(queues)s, %(concurrency)s,
-                %(memory_limit)s, %(policies)s, %(release)s, now() + make_interval(secs => %(lease)s))
+                %(memory_limit)s, %(policies)s, %(edition)s, %(release)s, now() + make_interval(secs => %(lease)s))
         ON CONFLICT (id) DO UPDATE SET renewed_at = now(), expires_at = excluded.expires_at
         """,
         vars(worker)
-        | {"queues": literals.array(worker.queues), "policies": literals.json(worker.policies), "release": RELEASE},
+        | {"queues": literals.array(worker.queues), "policies": literals.json(worker.policies)}
+        | {"edition": worker.edition, "release": RELEASE},
     )
 
 

@@ -117,26 +117,9 @@ CREATE OR REPLACE FUNCTION queueworker.enqueue(
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     v_args text := args::text;
-    v_problem text := CASE
-        WHEN coalesce(length(name), 0) NOT BETWEEN 1 AND 200 THEN 'name must have 1 to 200 characters'
-        WHEN jsonb_typeof(args) IS DISTINCT FROM 'object'
-            THEN 'args must be a JSON object of arguments by name, such as {"order_id": 42}'
-        WHEN octet_length(v_args) > 16 * 1024 * 1024 THEN 'args must be at most 16 MiB; pass a reference instead'
-        WHEN queue IS NULL OR length(queue) > 100 OR queue !~ '^[A-Za-z0-9][A-Za-z0-9_.:-]*$'
-            THEN format('queue %L must be up to 100 letters, digits and _.:- and start with a letter or digit', queue)
-        WHEN NOT isfinite(run_at) THEN 'run_at must be finite'
-        WHEN priority IS NULL OR priority NOT BETWEEN -1000000000 AND 1000000000
-            THEN 'priority must be between -1000000000 and 1000000000'
-        WHEN octet_length(unique_key) > 1000 THEN 'unique_key must be at most 1000 bytes; hash a longer one'
-        WHEN timeout <= '0' OR timeout > '100 years' THEN 'timeout must be more than 0 and at most 100 years'
-        WHEN expires <= '0' OR expires > '100 years' THEN 'expires must be more than 0 and at most 100 years'
-        WHEN tries NOT BETWEEN 1 AND 1000000000 THEN 'tries must be between 1 and 1000000000'
-        WHEN jsonb_typeof(meta) <> 'object' OR meta @? 'strict $.* ? (@.type() != "string")'
-            THEN 'meta must be a JSON object of strings, such as {"source": "api"}'
-        WHEN meta @? '$.keyvalue() ? (@.key starts with "queueworker.")'
-            THEN 'keys of meta that start with "queueworker." are reserved'
-        WHEN octet_length(meta::text) > 64 * 1024 THEN 'meta must be at most 64 KiB; pass an argument instead'
-    END;
+    v_problem text := routine.problem_with_job(
+        name, args, queue, run_at, priority, unique_key, timeout, tries, expires, meta
+    );
     v_meta text;
 BEGIN
     IF v_problem IS NOT NULL THEN

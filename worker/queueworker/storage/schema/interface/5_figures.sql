@@ -34,7 +34,7 @@ CREATE OR REPLACE FUNCTION queueworker.queues_with_work(p_queues text[]) RETURNS
          ORDER BY lane, -priority LIMIT 1)
         OR (SELECT true FROM queueworker.job WHERE queue = q AND routine.is_overdue(waits_for, run_at) ORDER BY run_at LIMIT 1)
         OR (SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q) <= now()
-        OR q IN (SELECT queue FROM queueworker.schedule WHERE next_run_at <= now())
+        OR (SELECT min(next_run_at) FROM queueworker.schedule WHERE queue = q) <= now()
         OR q IN (SELECT queue FROM queueworker.claim
                  WHERE worker_id NOT IN (SELECT id FROM queueworker.worker WHERE expires_at > now()))
     )
@@ -47,11 +47,11 @@ RETURNS json LANGUAGE sql AS $$
     WITH abandoned AS (
         SELECT queue, sum(remaining) AS jobs FROM queueworker.claim
         WHERE worker_id NOT IN (SELECT id FROM queueworker.worker WHERE expires_at > now()) GROUP BY queue
-    ), due AS (
-        SELECT queue, count(*) AS schedules FROM queueworker.schedule WHERE next_run_at <= now() GROUP BY queue
     )
     SELECT coalesce(json_object_agg(q, json_build_object(
-        'due_schedules', coalesce(due.schedules, 0) + (
+        'due_schedules', (SELECT count(*) FROM (  -- one worker ticks them all, so a large number need not be exact
+            SELECT FROM queueworker.schedule WHERE queue = q AND next_run_at <= now() ORDER BY next_run_at LIMIT 1000
+        ) AS due) + (
             coalesce((SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q) <= now(), false)
             AND NOT EXISTS (SELECT FROM queueworker.worker WHERE q = ANY (queues) AND expires_at > now())
         )::integer,
@@ -68,7 +68,7 @@ RETURNS json LANGUAGE sql AS $$
             WHERE queue = q AND state = 'failed' ORDER BY finished_at DESC LIMIT 100
         ) AS latest WHERE failure_reason = 'oom_killed' ORDER BY finished_at DESC LIMIT 1)
     )), '{}')
-    FROM unnest(p_queues) AS q LEFT JOIN due ON due.queue = q LEFT JOIN abandoned ON abandoned.queue = q
+    FROM unnest(p_queues) AS q LEFT JOIN abandoned ON abandoned.queue = q
 $$;
 
 -- For each {queue, names} in p_asked, in order: how many of the queue's waiting jobs have those names, or null if all
