@@ -7,20 +7,20 @@ import msgspec
 from queueworker.rules.cron import next_tick
 from queueworker.rules.schedules import Author, Schedule, is_dropped
 from queueworker.storage.connections.database import Database
+from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers import editions
 from queueworker.storage.workers.editions import STILL_DECIDES
 from queueworker.storage.workers.registry import Registration
 
 # The last two columns are only for a schedule whose job no worker knows that takes jobs.
-_STORED = """
+_STORED = resolve("""
 SELECT s.name, s.edition, s.queue, s.job_name IS NOT NULL, s.app, s.pool,
        CASE WHEN orphan THEN date_part('epoch', now()) - date_part('epoch', next_run_at) END,
        CASE WHEN orphan THEN (SELECT names FROM queueworker.edition WHERE id = s.edition) END
-FROM queueworker.schedule s, LATERAL (SELECT s.name NOT IN (
+FROM routine.schedules_in_code() s, LATERAL (SELECT s.name NOT IN (
     SELECT jsonb_object_keys(policies) FROM queueworker.worker WHERE expires_at > now() AND NOT stopping
 ) AS orphan) AS o
-WHERE NOT at_run_time
-"""
+""")
 # A tick that is due stays due, also if the timing changes.
 _SET = f"""
 INSERT INTO queueworker.schedule AS s

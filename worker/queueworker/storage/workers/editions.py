@@ -20,12 +20,12 @@ SELECT me.halted, (
 )
 FROM ranked me JOIN queueworker.worker mine USING (id) WHERE id = %s
 """)
-_REMEMBER = """
+_REMEMBER = resolve("""
 WITH seen AS (UPDATE queueworker.edition SET seen_at = now() WHERE id = %(id)s AND seen_at < now() - interval '1 day')
 DELETE FROM queueworker.edition e WHERE seen_at < now() - interval '90 days' AND id <> %(id)s
 AND NOT EXISTS (SELECT FROM queueworker.worker WHERE edition = e.id)
-AND NOT EXISTS (SELECT FROM queueworker.schedule WHERE NOT at_run_time AND edition = e.id)
-"""
+AND NOT EXISTS (SELECT FROM routine.schedules_in_code() WHERE edition = e.id)
+""")
 
 # For a statement that writes a declaration about %(name)s: no worker that outranks %(me)s has come meanwhile.
 STILL_DECIDES = resolve("""NOT EXISTS (

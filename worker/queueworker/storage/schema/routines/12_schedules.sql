@@ -19,6 +19,12 @@ LANGUAGE sql STABLE AS $$
     WHERE w.expires_at > now() AND NOT w.stopping
 $$;
 
+-- Pinned to the key. On statistics from before 100,000 others were set at run time, the planner would read them all.
+CREATE FUNCTION routine.schedules_in_code() RETURNS SETOF queueworker.schedule LANGUAGE sql STABLE
+SET enable_seqscan = off AS $$
+    SELECT * FROM queueworker.schedule WHERE NOT at_run_time
+$$;
+
 -- No table lists the queues that have schedules, so this hops from one to the next along the index.
 CREATE FUNCTION routine.scheduled_queues() RETURNS SETOF text LANGUAGE sql STABLE AS $$
     WITH RECURSIVE hops (q) AS (
@@ -29,12 +35,13 @@ CREATE FUNCTION routine.scheduled_queues() RETURNS SETOF text LANGUAGE sql STABL
     SELECT q FROM hops WHERE q IS NOT NULL
 $$;
 
--- Any worker ticks a schedule that was set at run time. One in code needs a worker that knows its job, because the
--- code may have dropped it. p_in_code names those, and p_aside has the keys of schedules to pass over.
+-- One text for the two columns of the primary key.
 CREATE FUNCTION routine.schedule_key(p_at_run_time boolean, p_name text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN p_at_run_time THEN 'r' ELSE 'c' END || p_name
 $$;
 
+-- Any worker ticks a schedule that was set at run time. One in code needs a worker that knows its job, because the
+-- code may have dropped it. p_in_code names those, and p_aside has the keys of schedules to pass over.
 CREATE FUNCTION routine.may_tick(p_at_run_time boolean, p_name text, p_in_code text[], p_aside jsonb) RETURNS boolean
 LANGUAGE sql IMMUTABLE AS $$
     SELECT (p_at_run_time OR p_name = ANY (p_in_code))
