@@ -201,13 +201,26 @@ def test_the_small_customer_does_not_wait_for_the_big_one(reader, app, job_queue
     assert [job_queue.control.get(run.job_id).args["customer"] for run in runs[:3]] == ["big", "small", "big"]
 
 
-@follows("docs/schedules.md")
+@follows("docs/schedules.md", "At run time")
+def test_schedules_are_set_and_removed_from_python_and_sql(reader, app, job_queue):
+    with psycopg.connect(job_queue.dsn) as conn:
+        reader.run(app=app, conn=conn)
+        conn.commit()
+        assert [schedule.name for schedule in app.schedules.list()] == ["report:zeta"]
+        conn.execute(reader.copy())
+
+    runs = job_queue.drain(app, fast_forward="13h")
+
+    assert [job_queue.control.get(run.job_id).args for run in runs] == [{"customer": "acme"}] * 2
+
+
+@follows("docs/schedules.md", "In code")
 def test_a_worker_stores_the_schedule(reader, shell, write, dsn, basic):
     write("jobs.py", "from queueworker import App", "app = App()", reader.copy())
 
     shell("queueworker work jobs:app", QUEUEWORKER_DSN=dsn)
 
-    [schedule] = wait_until(basic.app.control.fleet.schedules, "the schedule")
+    [schedule] = wait_until(lambda: [s for s in basic.app.control.fleet.schedules() if s.cron], "the schedule")
     assert schedule.next_run_at.astimezone(ZoneInfo("Europe/Paris")).strftime("%H:%M") == "03:00"
 
 
