@@ -64,7 +64,9 @@ def main(count: int, spread: int, postgres_bin: Path | None) -> None:
         for workers in (1, 2):
             for seconds in (0, spread):
                 median, longest = lateness(database, server.dsn, count, workers, seconds)
-                click.echo(f"| {workers} workers, due within {seconds} s | {median:.2f} s late, at most {longest:.2f} |")
+                click.echo(
+                    f"| {workers} workers, due within {seconds} s | {median:.2f} s late, at most {longest:.2f} |"
+                )
 
 
 def lateness(database: Database, dsn: str, count: int, workers: int, spread: int) -> list[float]:

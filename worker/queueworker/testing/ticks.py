@@ -16,7 +16,9 @@ class Ticks:
             pass
 
     def seconds_to_next(self) -> float | None:
-        return self._pool.call(self.ticker.seconds_to_next)
+        seconds = self._pool.call(self.ticker.seconds_to_next)
+        # One that is still due may be held by an open transaction of the test, and must not stop the time.
+        return seconds if seconds is None or seconds > 0 else 1.0
 
     def pass_time(self, seconds: float) -> None:
         self._passed += seconds
