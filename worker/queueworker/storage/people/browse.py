@@ -174,7 +174,8 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
 
 
 def is_unfinished(database: Database, job_id: int) -> bool:
-    return bool(database.query("SELECT FROM queueworker.any_job WHERE id = %s::bigint AND NOT finished", (job_id,)))
+    sql = "SELECT FROM queueworker.any_job WHERE id = %s::bigint AND NOT finished AND state <> 'cancelled'"
+    return bool(database.query(sql, (job_id,)))
 
 
 def page(database: Database, selection: Selection, before: int, limit: int) -> Page:
@@ -210,6 +211,8 @@ def parameters(selection: Selection) -> dict[str, Any]:
     """Those of MATCHES, for all jobs at once."""
     states = set(selection.states or ())
     finished = {state in ("succeeded", "failed", "cancelled") for state in states}
+    if "cancelled" in states and selection.ids is not None:
+        finished.add(False)  # an expired job that no worker has moved yet
     return vars(selection) | {
         "before": NEWEST,
         "edge": 0,
@@ -220,12 +223,19 @@ def parameters(selection: Selection) -> dict[str, Any]:
     }
 
 
+def _any_expired(database: Database) -> bool:
+    """Only then is it worth looking for cancelled jobs in the backlog."""
+    return bool(database.query("SELECT queueworker.any_expired()")[0][0])
+
+
 def _window(database: Database, selection: Selection, before: int) -> dict[str, Any]:
     """The parameters for one window. `edge` is its oldest id, or 0 if it reaches the start."""
     params = parameters(selection) | {"before": before}
     if selection.ids is None and selection.states == ("running",):
         claimed = database.query("SELECT unnest(job_ids) FROM queueworker.claim")
         params["ids"] = literals.array([job_id for (job_id,) in claimed])
+    if params["finished"] and "cancelled" in (selection.states or ()) and _any_expired(database):
+        params["finished"] = None
     size = min(WINDOW, TEXT_WINDOW) if selection.search or selection.error_type else WINDOW
     sql = f"SELECT id FROM queueworker.any_job WHERE {_INDEXED} ORDER BY id DESC OFFSET {size - 1} LIMIT 1"
     edge = database.query(sql, params)

@@ -19,36 +19,47 @@ END $$;
 -- Whoever may read the views needs it, also where functions are private by default.
 GRANT EXECUTE ON FUNCTION queueworker.as_jsonb TO PUBLIC;
 
+-- As routine.has_expired, which a view cannot use because routines go with their release.
+CREATE OR REPLACE FUNCTION queueworker.is_expired(p_run_at timestamptz, p_expires interval, p_waits_for text, p_claim bigint)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT p_expires IS NOT NULL AND coalesce(p_waits_for, '') NOT IN ('predecessor', 'batch') AND p_claim IS NULL
+       AND timezone('UTC', p_run_at) + p_expires <= timezone('UTC', statement_timestamp())
+$$;
+GRANT EXECUTE ON FUNCTION queueworker.is_expired TO PUBLIC;
+
+-- Whether any_job shows some job as cancelled that is not yet `finished`.
+CREATE OR REPLACE FUNCTION queueworker.any_expired() RETURNS boolean LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
+    SELECT (
+        SELECT true FROM queueworker.job WHERE queueworker.is_expired(run_at, expires, waits_for, claim_id)
+        ORDER BY timezone('UTC', run_at) + expires LIMIT 1
+    ) IS NOT NULL
+$$;
+GRANT EXECUTE ON FUNCTION queueworker.any_expired TO PUBLIC;
+
 -- For the control layer. It has the JSON as text, which can be cut short without being parsed.
+-- An expired job shows as cancelled at once, also where no worker is running that could move it to finished_job.
 CREATE OR REPLACE VIEW queueworker.any_job AS
 SELECT false AS finished, j.id, j.name, j.queue, j.args,
        CASE WHEN j.claim_id IS NOT NULL THEN 'running'
+            WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id) THEN 'cancelled'
             WHEN j.waits_for IN ('predecessor', 'batch') OR (j.waits_for = 'time' AND j.run_at > statement_timestamp())
                 THEN 'scheduled'
             ELSE 'ready' END COLLATE "C" AS state,
        j.attempts, NULL::text COLLATE "C" AS failure_reason,
-       (SELECT r.error FROM queueworker.run r WHERE r.job_id = j.id AND j.has_runs
-        ORDER BY r.finished_at DESC LIMIT 1) AS error,
+       CASE WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id) THEN 'It expired before it could start.'
+            ELSE (SELECT r.error FROM queueworker.run r WHERE r.job_id = j.id AND j.has_runs ORDER BY r.finished_at DESC LIMIT 1)
+       END AS error,
        j.run_at, j.created_at,
        (SELECT c.claimed_at FROM queueworker.claim c WHERE c.id = j.claim_id) AS started_at,
-       NULL::timestamptz AS finished_at, j.priority, j.unique_key,
+       CASE WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id)
+            THEN greatest(j.run_at + j.expires, j.created_at) END AS finished_at,
+       j.priority, j.unique_key,
        (SELECT w.name FROM queueworker.claim c JOIN queueworker.worker w ON w.id = c.worker_id
         WHERE c.id = j.claim_id) AS worker,
        NULL::bigint AS peak_memory, NULL::bigint AS memory_limit,
        nullif(j.waits_for, 'time') AS held_for, j.batch_id, j.next_id, j.progress, j.progress_note,
        NULL::text AS result
 FROM queueworker.job j
-WHERE j.expires IS NULL OR j.waits_for IN ('predecessor', 'batch') OR j.claim_id IS NOT NULL
-   OR timezone('UTC', j.run_at) + j.expires > timezone('UTC', statement_timestamp())
-UNION ALL
--- An expired job shows as cancelled at once, also where no worker is running that could move it.
-SELECT true, id, name, queue, args, 'cancelled'::text COLLATE "C", attempts, NULL::text COLLATE "C",
-       'It expired before it could start.', run_at, created_at, NULL::timestamptz,
-       greatest(run_at + expires, created_at), priority, unique_key, NULL::text, NULL::bigint, NULL::bigint,
-       NULL::text COLLATE "C", batch_id, next_id, NULL::real, NULL::text, NULL::text
-FROM queueworker.job
-WHERE expires IS NOT NULL AND coalesce(waits_for, '') NOT IN ('predecessor', 'batch') AND claim_id IS NULL
-  AND timezone('UTC', run_at) + expires <= timezone('UTC', statement_timestamp())
 UNION ALL
 SELECT true, id, name, queue, args, state, attempts, failure_reason, error, run_at, created_at, started_at,
        finished_at, priority, unique_key, worker, peak_memory, memory_limit,
