@@ -10,9 +10,9 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from queueworker import App, Release, current_job
+from queueworker import App, DatabaseUnavailable, Release, current_job
 
 app = App()
 
@@ -57,6 +57,7 @@ def _sleeper(name: str, **options):
 
 plain = _sleeper("plain")
 unique = _sleeper("unique", unique=lambda key: key)
+debounced = _sleeper("debounced", debounce=0.02, debounce_max=0.5)
 once = _sleeper("once", at_most_once=True)
 alone = _sleeper("alone", alone=True)
 limited = _sleeper("limited", concurrency_limit=CONCURRENCY_LIMIT)
@@ -72,6 +73,15 @@ async def waiting(seconds: float, mark: int = 0) -> int:
     with recorded(mark):
         await asyncio.sleep(seconds)
     return mark
+
+
+@app.job(name="continued", unique=lambda: "one")
+def continued(pages: int, mark: int = 0) -> None:
+    with recorded(mark):
+        if pages > 1:
+            with suppress(DatabaseUnavailable):
+                continued.enqueue(pages - 1, mark)
+        time.sleep(0.05)
 
 
 @app.job(name="released")

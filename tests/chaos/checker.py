@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -28,7 +28,7 @@ class Checker:
         # Read first, so that whatever has ended is also in the ledger.
         self._rows = self._sql.rows(
             f"""
-            SELECT id, {MARK} AS mark, name, state, failure_reason, worker, next_id,
+            SELECT id, {MARK} AS mark, name, state, failure_reason, worker, next_id, unique_key,
                    result, (args ->> 'seconds')::float > 0 AS sleeps
             FROM queueworker.jobs
             """
@@ -130,6 +130,14 @@ class Checker:
             pairs = pairwise(run for run in runs if not run.undone)
             if any(run.end and run.end > later.start and run.worker not in excused for run, later in pairs):
                 yield f"ran twice at once: job {job_id}, {runs}"
+        by_key = defaultdict(list)
+        for job in self._rows:
+            if job.name in ("unique", "continued", "debounced"):
+                by_key[job.name, job.unique_key] += (run for run in self.runs.get(job.id, []) if not run.undone)
+        for key, runs in by_key.items():
+            for run, later in pairwise(sorted(runs, key=lambda run: run.start)):
+                if run.end and run.end > later.start and run.worker not in excused:
+                    yield f"two jobs with the key {key} ran at once: {run}, {later}"
 
     def _late_results(self) -> Iterator[str]:
         late = self._sql.rows(

@@ -37,6 +37,8 @@ class Load:
             call(jobs.plain, pause * 5),
             call(jobs.plain.options(delay=pause * 10)),
             call(jobs.unique, pause, key=pick(range(3))),
+            call(jobs.continued, 3),
+            *(call(jobs.debounced, pause * 3) for _ in range(2)),
             *(call(job, pause) for job in (jobs.once, jobs.rated, jobs.limited, jobs.limited, jobs.limited)),
             *(call(jobs.waiting, pause * 3) for _ in range(10)),
             call(jobs.released),
@@ -52,6 +54,7 @@ class Load:
             members = [*(call(jobs.plain) for _ in range(20)), call(pick([jobs.raising, jobs.released]))]
             enqueued = batch(members, allowed_failures=pick([0, None]), on_finish=call(jobs.completion)).enqueue()
             self.batches.append((enqueued.id, mark))
+            self.add_these(call(jobs.debounced, pause * 3), mark=mark)  # by now the first may be running
 
     def add_slow_jobs(self) -> None:
         """Jobs that start ahead of any backlog, and end one by one within two seconds."""

@@ -117,7 +117,7 @@ def test_the_readmes_job_runs_when_its_steps_are_followed(reader, shell, write, 
 
 
 @follows("docs/jobs.md")
-def test_jobs_are_defined_enqueued_released_failed_deduplicated_and_timed(reader, job_queue):
+def test_jobs_are_defined_enqueued_released_failed_and_timed(reader, job_queue):
     reader.run()
     app = reader.app
 
@@ -137,11 +137,22 @@ def test_jobs_are_defined_enqueued_released_failed_deduplicated_and_timed(reader
     assert ended(job_queue.drain(app, raise_errors=False))[1:] == [("sync_account:on_failure", "succeeded")]
     assert "the account is closed" in app.control.get(closed.id).error
 
+    reader.run(time=time, statsd=Mock())
+    reader.send_receipt.enqueue(42)
+    job_queue.drain(app)
+    reader.statsd.timing.assert_called_once_with("shop.jobs.send_receipt", ANY)
+
+
+@follows("docs/unique.md")
+def test_calls_become_one_job_and_a_job_enqueues_itself(reader, job_queue):
+    reader.run()
+    reader.run(export_page=lambda page: page < 3)
+    reader.export.enqueue()
     reader.run()
 
-    reader.run(time=time, statsd=Mock())
-    job_queue.drain(app)
-    reader.statsd.timing.assert_called_once_with("shop.jobs.refresh", ANY)
+    assert ended(job_queue.drain(reader.app)) == [("refresh", "succeeded"), *[("export", "succeeded")] * 3]
+    job_queue.assert_enqueued(reader.reindex, "acme", 99)
+    assert ended(job_queue.drain(reader.app, fast_forward="5s")) == [("reindex", "succeeded")]
 
 
 @follows("docs/control.md", "Controlling jobs from Python")

@@ -31,6 +31,13 @@ class Case(Enum):
     DUPLICATE_OF_WAITING = auto()
     DUPLICATE_OF_RUNNING = auto()
     KEY_FREED_BY_START = auto()
+    TWIN_BROUGHT_FORWARD = auto()
+    CONTINUATION = auto()
+    CALL_DURING_A_DEBOUNCED_RUN = auto()
+    DUPLICATE_OF_SUCCESSOR = auto()
+    KEY_PASSED_ON = auto()
+    POSTPONED = auto()
+    POSTPONED_NO_MORE = auto()
 
     HELD_BY_CONCURRENCY = auto()
     HELD_BY_RATE = auto()

@@ -3,6 +3,7 @@
 Producers and people go through the public Python interface. Workers make the storage calls that a supervisor makes.
 """
 
+import contextvars
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from queueworker import App, batch, chain
+from queueworker.jobs import context
 from queueworker.rules.blame import MemoryState, RunningJob
 from queueworker.rules.flight_record import FlightRecord
 from queueworker.rules.job import ClaimedJob, Outcome, Run
@@ -51,6 +53,11 @@ class Driver:
 
     def enqueue(self, calls: Sequence[Call]) -> list[tuple[int, bool]]:
         return [(job.id, job.duplicate) for job in self._app.enqueue_many(map(self._prepare, calls))]
+
+    def enqueue_from(self, job: ClaimedJob, call: Call) -> tuple[int, bool]:
+        inside = contextvars.copy_context()
+        inside.run(context.running.set, context.Job(job, None))
+        return inside.run(self.enqueue, [call])[0]
 
     def enqueue_chain(self, calls: Sequence[Call]) -> list[int]:
         return [job.id for job in chain(*map(self._prepare, calls)).enqueue()]

@@ -39,6 +39,9 @@ class Job:
     batch_id: int | None = None
     was_held_by_a_limit: bool = False
     has_run: bool = False
+    hours: int = 0  # for which it has been unfinished
+    is_successor: bool = False
+    time_has_come: bool = False  # of a successor
     retried_by_hand: bool = False
     is_late: bool = False  # an hour has passed since it was due
     start_counts: bool = False  # its claim was within the last hour
@@ -58,13 +61,17 @@ class Job:
     def take_its_turn(self) -> None:
         self.state, self.held_for = "scheduled" if self.call.delayed else "ready", None
 
+    def set_time(self, *, later: bool) -> None:
+        self.time_has_come, self.is_late = not later, False
+        self.state = "scheduled" if later or self.is_successor else "ready"
+
     def hold_for(self, what: str) -> None:
         self.state, self.held_for = "scheduled", what
 
     def start_over(self) -> None:
         self.state, self.reason = "ready", None
         self.attempts = self.exceptions = self.losses = 0
-        self.isolate = self.cancel_requested = self.is_late = False
+        self.isolate = self.cancel_requested = self.is_late = self.is_successor = False
 
     def end_run(self, outcome: str) -> None:
         if outcome == "oom_suspect" and self.isolate and self.losses == 2:

@@ -16,6 +16,8 @@ KINDS: dict[str, dict[str, Any]] = {
     "rated": {"rate_limit": "2/h", "tries": 1, "expires": HOUR / 2},
     "unique": {"unique": lambda key: key},
     "unique_until_started": {"unique": lambda key: key, "unique_until": "started"},
+    "debounced": {"unique": lambda key: key, "debounce": HOUR, "debounce_max": 2 * HOUR},
+    "debounced_and_limited": {"unique": lambda key: key, "debounce": HOUR, "concurrency_limit": 1, "fair_by": "key"},
     "unique_and_limited": {"unique": lambda key: key, "concurrency_limit": 1, "rate_limit": "3/h"},
 }
 WITH_A_HOOK = {"hooked", "once"}

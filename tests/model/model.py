@@ -7,12 +7,12 @@ jobs a claim takes, the model is told what the database chose and checks that it
 import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 
 from tests.model.cases import Case
 from tests.model.job import UNFINISHED, WAITING, Claim, Job
-from tests.model.kinds import KINDS, WITH_A_HOOK, Call
+from tests.model.kinds import HOUR, KINDS, WITH_A_HOOK, Call
 
 
 @dataclass
@@ -52,8 +52,9 @@ class Model:
 
     # Enqueueing
 
-    def enqueue(self, call: Call, job_id: int, duplicate: bool) -> None:
-        if twin := self._twin(call.name, call.key):
+    def enqueue(self, call: Call, job_id: int, duplicate: bool, by: Job | None = None) -> None:
+        """`by` is the running job that makes the call."""
+        if twin := self._meet_twin(call, by):
             assert (job_id, duplicate) == (twin.id, True)
             self.note(Case.DUPLICATE_OF_RUNNING if twin.claim else Case.DUPLICATE_OF_WAITING)
             return
@@ -83,10 +84,12 @@ class Model:
         assert batch_id not in self.batches
         batch = self.batches[batch_id] = Batch(allowed_failures, {})
         for call in members:
-            if self._twin(call.name, call.key):
+            if self._meet_twin(call):
                 self.note(Case.DUPLICATE_IS_NO_MEMBER)
             else:
-                self._add(call, ids[call.serial]).batch_id = batch_id
+                alike = [other for other in members if (other.name, other.key) == (call.name, call.key)]
+                stored = alike[-1] if "debounce" in KINDS[call.name] else call
+                self._add(call, ids[stored.serial]).batch_id = batch_id
                 batch.total += 1
         for role, call in completions.items():
             if batch.total or role != "on_failure":
@@ -96,13 +99,40 @@ class Model:
 
     def _add(self, call: Call, job_id: int) -> Job:
         assert job_id not in self.jobs
-        job = self.jobs[job_id] = Job(job_id, call, unique_key=call.key if "unique" in KINDS[call.name] else None)
-        job.take_its_turn()
+        job = Job(job_id, call, unique_key=call.key if "unique" in KINDS[call.name] else None)
+        if self._twin(call.name, job.unique_key):
+            job.is_successor, job.held_for = True, "predecessor"
+        job.set_time(later=call.delayed or "debounce" in job.options)
+        self.jobs[job_id] = job
         return job
 
     def _twin(self, name: str, key: int | None) -> Job | None:
+        """The successor, if the key has one."""
         twins = (job for job in self.where(*UNFINISHED) if (job.call.name, job.unique_key) == (name, key))
-        return None if key is None else next(twins, None)
+        return None if key is None else max(twins, key=lambda job: job.is_successor, default=None)
+
+    def _meet_twin(self, call: Call, by: Job | None = None) -> Job | None:
+        """Returns the job that the call is a duplicate of, if any, and changes that as the call asks."""
+        if not (twin := self._twin(call.name, call.key)):
+            return None
+        debounce = twin.options.get("debounce")
+        if twin is by or (twin.claim and debounce):
+            self.note(Case.CONTINUATION if twin is by else Case.CALL_DURING_A_DEBOUNCED_RUN)
+            return None
+        self.note(Case.DUPLICATE_OF_SUCCESSOR, twin.is_successor)
+        if debounce:
+            twin.call = replace(twin.call, serial=call.serial)
+        if twin.claim or twin.has_run:
+            return twin
+        if debounce and twin.hours * HOUR < twin.options.get("debounce_max", 10 * debounce):
+            self.note(Case.POSTPONED, twin.state == "ready")
+            twin.set_time(later=True)
+        elif debounce:
+            self.note(Case.POSTPONED_NO_MORE)
+        elif twin.state == "scheduled" and not call.delayed:
+            self.note(Case.TWIN_BROUGHT_FORWARD)
+            twin.set_time(later=False)
+        return twin
 
     # Running
 
@@ -176,6 +206,8 @@ class Model:
 
     def let_an_hour_pass(self) -> None:
         self.starts.clear()
+        for job in self.where(*UNFINISHED):
+            job.hours, job.time_has_come = job.hours + 1, True
         for job in self.where("ready", "running"):
             job.is_late = True
         for job in self.where("running"):
@@ -194,6 +226,10 @@ class Model:
     # What the end of a job means for others
 
     def _after_end(self, job: Job) -> None:
+        if not job.is_successor and (successor := self._twin(job.call.name, job.unique_key)):
+            successor.is_successor, successor.held_for = False, None
+            successor.set_time(later=not successor.time_has_come)
+            self.note(Case.KEY_PASSED_ON)
         if job.state == "failed" and job.call.name in WITH_A_HOOK:
             self.hooks.append(job.id)
         if job.state != "succeeded":
@@ -287,9 +323,11 @@ class Model:
 
     def run_now(self, ids: Sequence[int]) -> list[int]:
         jobs = [job for job in self.where("scheduled") if job.id in ids]
+        jobs = [job for job in jobs if not (job.is_successor and job.time_has_come)]
         for job in jobs:
             self.note(Case.RUN_NOW_OUT_OF_TURN if job.held_for else Case.RUN_NOW)
-            job.state, job.held_for = "ready", None
+            job.held_for = job.held_for if job.is_successor else None
+            job.set_time(later=False)
         return sorted(job.id for job in jobs)
 
     def _count_again(self, job: Job) -> None:

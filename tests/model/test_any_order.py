@@ -51,7 +51,7 @@ class Chance(Random):
     def _call(self, names: list[str], delayed: float) -> Call:
         call = Call(self.choice(names), key=self.choice([0, 0, 1]), delayed=self.random() < delayed)
         tries = self.choice([None, None, 1, 4]) if "backoff" in KINDS[call.name] else None
-        return replace(call, tries=tries, expires=self.random() < 0.15)
+        return replace(call, tries=tries, expires=self.random() < 0.15 and "debounce" not in KINDS[call.name])
 
 
 seats = one_of(0, 1)
@@ -105,6 +105,14 @@ class AnyOrder:
         calls = self.numbered(calls)
         for call, (job_id, duplicate) in zip(calls, self.driver.enqueue(calls), strict=True):
             self.model.enqueue(call, job_id, duplicate)
+
+    @rule(3, seat=seats, delayed=one_of(False, False, True))
+    def let_unique_jobs_enqueue_themselves(self, seat, delayed):
+        for held in self.workers[seat].held:
+            if self.model.is_under(held.claimed.id, held.claim) and "unique" in KINDS[held.claimed.name]:
+                job = self.model.jobs[held.claimed.id]
+                [call] = self.numbered([replace(job.call, delayed=delayed)])
+                self.model.enqueue(call, *self.driver.enqueue_from(held.claimed, call), by=job)
 
     @rule(2, calls=several(Chance.call_without_a_key, 2, 4))
     def enqueue_a_chain(self, calls):

@@ -15,6 +15,8 @@ OnProgress = Callable[[int], object]
 
 CHUNK = 1000
 NO_SUCH_JOB = "there is no such job"
+_HELD = "an open transaction has enqueued a duplicate of it; try again when that has ended"
+_WAITS_FOR_HOLDS = (0.05, 0.15, 0.3)  # seconds; most transactions are over by then
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "retry": ("failed", "cancelled"),
     "cancel": ("scheduled", "ready", "running"),
@@ -71,7 +73,15 @@ def apply(
         if on_progress:
             on_progress(len(chunk))
     skipped = sorted(job_id for job_id in asked if job_id not in changed)
-    return Changes(sorted(changed), _explain(pool, action, selection, skipped))
+    reasons = _explain(pool, action, selection, skipped)
+    for wait in _WAITS_FOR_HOLDS:
+        if not (held := [job_id for job_id, reason in reasons.items() if reason == _HELD]):
+            break
+        time.sleep(wait)
+        for chunk in _chunks(held):
+            changed.update(pool.call(commands.apply, action, dataclasses.replace(selection, ids=chunk)))
+        reasons |= _explain(pool, action, selection, held)
+    return Changes(sorted(changed), {job_id: reason for job_id, reason in reasons.items() if job_id not in changed})
 
 
 def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence[int]) -> dict[int, str]:
@@ -85,6 +95,8 @@ def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence
                 reasons[job.id] = f"its state is {job.state}"
             elif action == "retry" and job.unique_key is not None and job.id in matching:
                 reasons[job.id] = "an unfinished job has the same unique key"
+            elif job.unique_key is not None and job.id in matching:
+                reasons[job.id] = "it waits for the job that has its unique key" if action == "run_now" else _HELD
             else:
                 reasons[job.id] = "it does not match the filter"
     return reasons

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from enum import Enum
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, TypeVar
 
@@ -21,6 +22,7 @@ from queueworker.jobs.context import FailedJob
 from queueworker.jobs.keys import key_function
 from queueworker.jobs.middleware import check_fit
 from queueworker.jobs.options import Options, check_priority, refuse_unknown
+from queueworker.jobs.own_runs import OwnRuns
 from queueworker.jobs.signatures import check_hook, check_job_function
 from queueworker.rules.call_options import stored_meta
 from queueworker.rules.names import check_queue
@@ -97,7 +99,7 @@ class Enqueuer(Generic[P]):
         arguments = definition.arguments
         encoded = arguments.encode(arguments.by_name(args, kwargs))
         if definition.settings.unique:
-            placement = replace(placement, unique_key=definition.unique_key(encoded))
+            placement = replace(placement, unique_key=definition.unique_key(encoded), callers=definition.runs.callers())
         if definition.producer.meta_sources:
             placement = replace(placement, meta=definition.producer.meta(placement.meta))
         return PreparedJob(placement, encoded, definition.producer, self._connection)
@@ -123,6 +125,7 @@ class JobDefinition(Enqueuer[P], Generic[P, R]):
         self.name = name
         self.settings = settings
         self.producer = producer
+        self.runs = OwnRuns()
         self._unique_key_of = key_function("unique", settings.unique, function) if callable(settings.unique) else None
         self.hook: Callable[[FailedJob], object] | None = None
 
@@ -179,6 +182,9 @@ def _fit_to(function: Callable[..., Any], settings: Options) -> Options:
         policy = replace(policy, limit=replace(policy.limit, key_args=with_defaults("limit_by", policy.limit.key_args)))
     if policy.fair_args:
         policy = replace(policy, fair_args=with_defaults("fair_by", policy.fair_args))
+    if policy.debounce:
+        simple = [name for name, p in parameters.items() if isinstance(p.default, str | int | float | Enum | None)]
+        policy = replace(policy, debounce_defaults=with_defaults("debounce", dict.fromkeys(simple)))
     return dataclasses.replace(settings, policy=policy)
 
 

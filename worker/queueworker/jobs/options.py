@@ -37,6 +37,8 @@ class JobOptions(TypedDict, total=False):
     lost_connection_errors: Sequence[type[BaseException]]
     unique: bool | Callable[..., object]
     unique_until: Literal["finished", "started"]
+    debounce: Duration | None
+    debounce_max: Duration | None
     restart_after: bool
     alone: bool
     oom_queue: str | None
@@ -80,6 +82,7 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
         # The job had begun when its connection went, so running it again would be a second time.
         values["lost_connection_delay"] = check(given).get("lost_connection_delay")
     values["unique_until_started"] = values.pop("unique_until", None) == "started"
+    values |= _debouncing(values, given)
     values["limit"] = _take_limit(values)
     values["fair_args"] = dict.fromkeys(values.pop("fair_by", None) or ()) or None
     policy = Policy(**{name: values.pop(name) for name in Policy.__struct_fields__ if name in values})
@@ -103,6 +106,20 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     if policy.oom_queue and policy.at_most_once:
         raise InvalidSetting("oom_queue would run an at_most_once job a second time; remove one of them")
     return options
+
+
+def _debouncing(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """A debounced job is a unique job whose duplicates postpone it."""
+    if not (debounce := values.get("debounce")):
+        if given.get("debounce_max") is not None:
+            raise InvalidSetting("debounce_max is given, but the job is not debounced; add debounce")
+        return {"debounce_max": None}
+    if given.get("unique") is False:
+        raise InvalidSetting("debounce makes one job of calls with the same key; remove unique=False or debounce")
+    longest = values.get("debounce_max") or 10 * debounce
+    if longest < debounce:
+        raise InvalidSetting(f"debounce_max is {longest:g} s, shorter than debounce; give at least {debounce:g} s")
+    return {"debounce_max": longest, "unique": values.get("unique") or True}
 
 
 def _take_limit(values: dict[str, Any]) -> Limit | None:
@@ -205,6 +222,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "lost_connection_errors": _each(_exception_class),
     "unique": _rule("True, False or a function of the arguments", lambda key: isinstance(key, bool) or callable(key)),
     "unique_until": _rule("'finished' or 'started'", lambda value: value in ("finished", "started")),
+    "debounce": _optional(_positive_duration),
+    "debounce_max": _optional(_positive_duration),
     "restart_after": _flag,
     "alone": _flag,
     "oom_queue": _optional(check_queue),

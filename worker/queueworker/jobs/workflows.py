@@ -94,4 +94,6 @@ def _check_dependent(job: PreparedJob, what: str) -> None:
 
 def _refuse_unique(job: PreparedJob, what: str) -> None:
     if job.placement.unique_key is not None:
-        raise InvalidSetting(f"{job.placement.name} is unique, so it cannot be {what}: a twin could take its place")
+        raise InvalidSetting(
+            f"{job.placement.name} is unique or debounced, so it cannot be {what}: a twin could take its place"
+        )

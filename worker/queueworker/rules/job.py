@@ -30,6 +30,9 @@ class Rule(Limit, frozen=True):
 
     fair_args: dict[str, Any] | None = None
     expires: float | None = None
+    debounce: float | None = None
+    debounce_max: float | None = None
+    debounce_defaults: dict[str, Any] | None = None  # an argument that equals its default is no part of the key
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -49,13 +52,17 @@ class Policy(Struct, frozen=True, kw_only=True):
     oom_queue: str | None = None
     at_most_once: bool = False
     unique_until_started: bool = False
+    debounce: float | None = None
+    debounce_max: float | None = None
+    debounce_defaults: dict[str, Any] | None = None
     has_hook: bool = False
     limit: Limit | None = None
     fair_args: dict[str, Any] | None = None  # the arguments whose values take turns, with their defaults
 
     @property
     def rule(self) -> Rule | None:
-        rule = Rule(**asdict(self.limit or Limit()), fair_args=self.fair_args, expires=self.expires)
+        own = {name: getattr(self, name) for name in Rule.__struct_fields__ if name not in Limit.__struct_fields__}
+        rule = Rule(**asdict(self.limit or Limit()), **own)
         return None if rule == Rule() else rule
 
 

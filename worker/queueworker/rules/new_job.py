@@ -28,6 +28,7 @@ class Placement(Struct, frozen=True, gc=False):
     meta: str | None = None  # a JSON object of strings
     rule: str | None = None  # a Rule as JSON. It holds while no worker has declared one.
     follows: bool = False  # in a chain, it waits for the job before it
+    callers: tuple[int, ...] = ()  # of a unique job: the running jobs that may be enqueueing it
 
 
 class NewJob(Struct, frozen=True, gc=False):
@@ -42,7 +43,7 @@ class NewBatch(Struct, frozen=True):
 
 
 class Enqueued(Struct, frozen=True, gc=False):
-    """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of the first."""
+    """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of its twin."""
 
     id: int
     duplicate: bool = False

@@ -13,7 +13,10 @@ from queueworker.units import Duration, parse_duration
 MAX_ARGS_BYTES = 1024 * 1024
 _SHORTEST_INTERVAL = 0.1
 _HOUR, _WEEK = 3600, 7 * 86400
-_DEFAULTS: dict[str, Any] = {f.name: f.default for f in msgspec.structs.fields(Placement) if not f.required}
+# Without `callers`: a tick is no continuation of the job that once set the schedule.
+_DEFAULTS: dict[str, Any] = {
+    f.name: f.default for f in msgspec.structs.fields(Placement) if not f.required and f.name != "callers"
+}
 
 
 class Schedule(Struct, frozen=True, kw_only=True):

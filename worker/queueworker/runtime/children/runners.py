@@ -64,6 +64,8 @@ def _build_runners(app: App) -> dict[str, Runner]:
     hook_options = resolve({name: app.defaults[name] for name in _HOOKS_INHERIT if name in app.defaults}, {})
     for name, job in app.definitions.items():
         call = _call_job(job.function, job.arguments.decode)
+        if job.settings.unique:
+            call = job.runs.around_async(call) if inspect.iscoroutinefunction(job.function) else job.runs.around(call)
         hook = _as_one([*app.failure_hooks, *filter(None, [job.hook])])
         runners[name] = _runner(name, job.function, call, job.settings, app.middlewares, has_hook=hook is not None)
         if hook:

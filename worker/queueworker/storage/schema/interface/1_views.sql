@@ -42,8 +42,8 @@ CREATE OR REPLACE VIEW queueworker.any_job AS
 SELECT false AS finished, j.id, j.name, j.queue, j.args,
        CASE WHEN j.claim_id IS NOT NULL THEN 'running'
             WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id) THEN 'cancelled'
-            WHEN j.waits_for IN ('predecessor', 'batch') OR (j.waits_for = 'time' AND j.run_at > statement_timestamp())
-                THEN 'scheduled'
+            WHEN j.waits_for IN ('predecessor', 'batch') OR j.next_key IS NOT NULL
+                OR (j.waits_for = 'time' AND j.run_at > statement_timestamp()) THEN 'scheduled'
             ELSE 'ready' END COLLATE "C" AS state,
        j.attempts, NULL::text COLLATE "C" AS failure_reason,
        CASE WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id) THEN 'It expired before it could start.'
@@ -53,11 +53,12 @@ SELECT false AS finished, j.id, j.name, j.queue, j.args,
        (SELECT c.claimed_at FROM queueworker.claim c WHERE c.id = j.claim_id) AS started_at,
        CASE WHEN queueworker.is_expired(j.run_at, j.expires, j.waits_for, j.claim_id)
             THEN greatest(j.run_at + j.expires, j.created_at) END AS finished_at,
-       j.priority, j.unique_key,
+       j.priority, coalesce(j.unique_key, j.next_key) AS unique_key,
        (SELECT w.name FROM queueworker.claim c JOIN queueworker.worker w ON w.id = c.worker_id
         WHERE c.id = j.claim_id) AS worker,
        NULL::bigint AS peak_memory, NULL::bigint AS memory_limit,
-       nullif(j.waits_for, 'time') AS held_for, j.batch_id, j.next_id, j.progress, j.progress_note,
+       CASE WHEN j.next_key IS NOT NULL THEN 'predecessor' ELSE nullif(j.waits_for, 'time') END AS held_for,
+       j.batch_id, j.next_id, j.progress, j.progress_note,
        NULL::text AS result
 FROM queueworker.job j
 UNION ALL

@@ -33,31 +33,36 @@ BEGIN
 END $$;
 
 -- Add a job unless an unfinished one has its name and key. It waits for a twin that is not yet committed.
+-- p_callers are the running jobs that may be making this call: a job is no twin of its own continuation.
 CREATE OR REPLACE FUNCTION queueworker.add_unique_job(
     p_name text, p_queue text, p_priority integer, p_run_at timestamptz, p_args text, p_unique_key text,
-    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL, p_rule jsonb DEFAULT NULL
-) RETURNS json LANGUAGE plpgsql AS $$
+    p_meta text DEFAULT NULL, p_batch bigint DEFAULT NULL, p_rule jsonb DEFAULT NULL, p_callers bigint[] DEFAULT NULL
+) RETURNS json LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     v_now timestamptz := statement_timestamp();
-    v_run_at timestamptz := coalesce(p_run_at, v_now);
-    v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
     r queueworker.job_rule := routine.rule_for(p_name, p_rule);
+    v_run_at timestamptz := routine.wanted_at(p_run_at, r.debounce);
+    v_waits_for text := CASE WHEN v_run_at > v_now THEN 'time' END;
     v_expires interval := routine.expires_of(p_meta, r.expires);
     v_id bigint;
+    v_answer json;
     v_lined_up boolean;
 BEGIN
-    LOOP  -- again only if the twin ended between the two statements
+    LOOP  -- again only if the key's jobs changed between two statements
         INSERT INTO queueworker.job
             (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, unique_key, expires)
-        VALUES (p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args, p_unique_key,
-                v_expires)
+        SELECT p_name, p_queue, p_priority, v_run_at, v_now, v_waits_for, v_waits_for IS NULL, p_meta, p_batch, p_args, p_unique_key,
+               v_expires
+        WHERE NOT EXISTS (SELECT FROM queueworker.job WHERE name = p_name AND next_key = p_unique_key)
         ON CONFLICT (name, unique_key) WHERE unique_key IS NOT NULL DO NOTHING
         RETURNING id INTO v_id;
         EXIT WHEN FOUND;
-        CONTINUE WHEN routine.expire_twin(p_name, p_unique_key);
-        v_id := routine.lock_twin(p_name, p_unique_key);
-        IF v_id IS NOT NULL THEN
-            RETURN json_build_object('ids', ARRAY[v_id], 'duplicate', true);
+        v_answer := routine.meet_twin(
+            (p_name, p_unique_key, p_queue, p_priority, coalesce(p_run_at, v_now), p_rule, p_meta, p_args, NULL, NULL, NULL, NULL),
+            r, p_batch, p_callers
+        );
+        IF v_answer IS NOT NULL THEN
+            RETURN v_answer;
         END IF;
     END LOOP;
     v_lined_up := v_waits_for IS NULL AND routine.line_up_new(r, ARRAY[v_id]);
@@ -130,6 +135,10 @@ BEGIN
             'queueworker.timeout', date_part('epoch', timeout)::text, 'queueworker.tries', tries::text,
             'queueworker.expires', date_part('epoch', expires)::text
         ));
+    END IF;
+    IF unique_key IS NULL THEN
+        SELECT routine.key_of_arguments(args, debounce_defaults) INTO unique_key FROM queueworker.job_rule r
+        WHERE r.name = enqueue.name AND debounce IS NOT NULL;
     END IF;
     RETURN CASE WHEN unique_key IS NULL THEN queueworker.add_jobs(name, queue, priority, run_at, v_args, v_meta)
                 ELSE queueworker.add_unique_job(name, queue, priority, run_at, v_args, unique_key, v_meta) END -> 'ids' ->> 0;

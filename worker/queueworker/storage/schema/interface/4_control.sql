@@ -1,17 +1,13 @@
 -- What people do to jobs, through the control layer of any release. The first three return the ids that they changed.
 
 -- A running job is only marked. It keeps its unique key and its place under a limit until its worker has stopped it.
+-- A job that a duplicate holds is left out, here and in `delete`.
 CREATE OR REPLACE FUNCTION queueworker.cancel(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
-    v_ids bigint[];
+    v_ids bigint[] := routine.lock_unheld(p_ids);
 BEGIN
-    WITH marked AS (
-        UPDATE queueworker.job SET cancel_requested = true
-        WHERE id = ANY (ARRAY(SELECT id FROM queueworker.job WHERE id = ANY (p_ids) ORDER BY id FOR UPDATE))
-        RETURNING id
-    )
-    SELECT coalesce(array_agg(id), '{}') INTO v_ids FROM marked;
+    UPDATE queueworker.job SET cancel_requested = true WHERE id = ANY (v_ids);
     PERFORM routine.cancel_unclaimed(v_ids, 'It was cancelled.');
     RETURN v_ids;
 END $$;
@@ -42,7 +38,7 @@ DECLARE
     v_ids bigint[];
     v_next bigint[];
 BEGIN
-    PERFORM routine.cancel_unclaimed(p_ids, 'It was deleted.');
+    PERFORM routine.cancel_unclaimed(routine.lock_unheld(p_ids), 'It was deleted.');
     WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (p_ids) RETURNING id, next_id)
     SELECT coalesce(array_agg(id), '{}'), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL) INTO v_ids, v_next FROM gone;
     PERFORM routine.prune_later_steps(v_next);

@@ -9,6 +9,9 @@ RETURNS routine.ending LANGUAGE sql IMMUTABLE AS $$
                 THEN (p_name, p_queue, p_limit_key, p_batch, p_next)::routine.ending END
 $$;
 
+-- The unique key of a job that has ended.
+CREATE TYPE routine.key AS (n text, k text);
+
 -- dependent -> due, or timed if the job has a delay.
 CREATE FUNCTION routine.unblock(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -34,6 +37,7 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     v_ids bigint[];
     v_endings routine.ending[];
+    v_keys routine.key[];
 BEGIN
     WITH gone AS (
         DELETE FROM queueworker.job WHERE id = ANY (p_ids) AND claim_id IS NULL
@@ -43,12 +47,16 @@ BEGIN
             id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, batch_id, next_id,
             meta, delay, state, finished_at, error
         )
-        SELECT id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, batch_id, next_id,
-               meta, delay, 'cancelled', statement_timestamp(), p_why
+        SELECT id, name, queue, args, priority, coalesce(unique_key, next_key), run_at, created_at, has_runs, attempts,
+               batch_id, next_id, meta, delay, 'cancelled', statement_timestamp(), p_why
         FROM gone
     )
-    SELECT coalesce(array_agg(id), '{}'), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL)
-    INTO v_ids, v_endings FROM gone;
+    SELECT coalesce(array_agg(id), '{}'), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL),
+           array_agg((name, unique_key)::routine.key) FILTER (WHERE unique_key IS NOT NULL)
+    INTO v_ids, v_endings, v_keys FROM gone;
+    IF v_keys IS NOT NULL THEN
+        PERFORM routine.pass_on_keys(v_keys);
+    END IF;
     IF v_endings IS NOT NULL THEN
         PERFORM routine.after_end(v_endings, 'cancelled');
     END IF;

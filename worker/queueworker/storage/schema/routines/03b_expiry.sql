@@ -88,11 +88,11 @@ BEGIN
         SELECT id FROM queueworker.job
         -- IS TRUE keeps the planner off job_expiring, which may hold a million such jobs.
         WHERE id = ANY (p_ids) AND routine.has_expired(run_at, expires, waits_for, claim_id) IS TRUE
-        ORDER BY id FOR UPDATE
+        FOR UPDATE SKIP LOCKED  -- a duplicate may hold one for long
     ));
 END $$;
 
--- Cancel the job with this key if it has expired, or a new call would be dropped as the duplicate of one that never runs.
+-- Cancel the job with this key if it has expired, or a retry would be refused for a twin that never runs.
 CREATE FUNCTION routine.expire_twin(p_name text, p_unique_key text) RETURNS boolean LANGUAGE plpgsql
 SET enable_seqscan = off AS $$
 DECLARE

@@ -1,24 +1,5 @@
 -- What the interface's functions for producers share.
 
--- The unfinished job with this key, if there is one. A twin that has not started is locked until the caller commits,
--- or it could run before the change that the caller wanted it to see.
-CREATE FUNCTION routine.lock_twin(p_name text, p_unique_key text) RETURNS bigint LANGUAGE plpgsql
-SET enable_seqscan = off AS $$
-DECLARE
-    v_id bigint;
-    v_claim bigint;
-BEGIN
-    SELECT id, claim_id INTO v_id, v_claim FROM queueworker.job
-    WHERE name = p_name AND unique_key = p_unique_key FOR KEY SHARE;
-    IF v_id IS NULL OR v_claim IS NOT NULL THEN
-        -- Rolling back this block drops the lock, which would keep a running twin from finishing.
-        RAISE SQLSTATE 'QW001';
-    END IF;
-    RETURN v_id;
-EXCEPTION WHEN SQLSTATE 'QW001' THEN
-    RETURN v_id;
-END $$;
-
 -- A job that is to wait for other jobs, as producers send it in JSON. Its delay, in seconds, counts from their end.
 CREATE TYPE routine.dependent_job AS (
     name text, queue text, priority integer, delay double precision, meta text, args text, rule text

@@ -44,6 +44,7 @@ DECLARE
     v_ids bigint[];
     v_with_runs bigint[];
     v_endings routine.ending[];
+    v_keys routine.key[];
 BEGIN
     IF p_spans IS NULL THEN
         RETURN 0;
@@ -67,8 +68,12 @@ BEGIN
                batch_id, next_id, returned ->> 0, returned ->> 1
         FROM done WHERE v_keep
     )
-    SELECT array_agg(id), array_agg(id) FILTER (WHERE has_runs), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL)
-    INTO v_ids, v_with_runs, v_endings FROM done;
+    SELECT array_agg(id), array_agg(id) FILTER (WHERE has_runs), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL),
+           array_agg((name, unique_key)::routine.key) FILTER (WHERE unique_key IS NOT NULL)
+    INTO v_ids, v_with_runs, v_endings, v_keys FROM done;
+    IF v_keys IS NOT NULL THEN
+        PERFORM routine.pass_on_keys(v_keys);
+    END IF;
     IF cardinality(v_ids) = array_length(p_runs, 2) THEN
         PERFORM routine.leave_claim(claim, sum(last - first + 1)::bigint)
         FROM unnest(p_spans[1:1], p_spans[2:2], p_spans[3:3]) AS span (claim, first, last) GROUP BY claim;
@@ -167,6 +172,9 @@ BEGIN
         p_worker, p_started, p_ended, t.peak_memory, t.failure_reason, t.error, j.batch_id, j.next_id, j.meta, j.delay,
         routine.memory_limit_of(t.claim)
     );
+    IF j.unique_key IS NOT NULL THEN
+        PERFORM routine.pass_on_keys(ARRAY[(j.name, j.unique_key)::routine.key]);
+    END IF;
     IF num_nonnulls(j.limit_key, j.batch_id, j.next_id) > 0 THEN
         PERFORM routine.after_end(ARRAY[routine.ending_of(j.name, j.queue, j.limit_key, j.batch_id, j.next_id)], 'failed');
     END IF;

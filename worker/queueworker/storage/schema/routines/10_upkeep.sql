@@ -12,6 +12,7 @@ DECLARE
     v_queue text;
     v_tids tid[];
     v_with_rules bigint[];
+    v_successors bigint[];
     v_from timestamptz := bookmark;
     v_last timestamptz;
     v_next timestamptz;
@@ -25,8 +26,9 @@ BEGIN
         SELECT q FROM unnest(p_queues) AS q
         WHERE (SELECT min(run_at) FROM queueworker.job WHERE waits_for = 'time' AND queue = q AND run_at >= v_from) <= now()
     LOOP
-        SELECT array_agg(ctid), max(run_at) INTO v_tids, v_last FROM (
-            SELECT ctid, run_at FROM queueworker.job
+        SELECT array_agg(ctid), max(run_at), array_agg(id) FILTER (WHERE next_key IS NOT NULL)
+        INTO v_tids, v_last, v_successors FROM (
+            SELECT ctid, id, run_at, next_key FROM queueworker.job
             WHERE waits_for = 'time' AND queue = v_queue AND run_at BETWEEN v_from AND now()
             ORDER BY run_at LIMIT p_limit FOR NO KEY UPDATE SKIP LOCKED
         ) AS due;
@@ -35,10 +37,13 @@ BEGIN
             bookmark := least(bookmark, v_last);
             v_next := now();
         END IF;
-        WITH due AS (UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_tids) RETURNING id, name)
+        WITH due AS (UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_tids) AND next_key IS NULL RETURNING id, name)
         SELECT array_agg(id) INTO v_with_rules FROM due WHERE name IN (SELECT name FROM queueworker.job_rule);
         IF v_with_rules IS NOT NULL THEN
             PERFORM routine.line_up_as_declared(v_with_rules);
+        END IF;
+        IF v_successors IS NOT NULL THEN
+            PERFORM routine.promote_successors(v_successors);
         END IF;
         PERFORM queueworker.wake(v_queue);
         promoted := promoted + cardinality(v_tids);
@@ -94,6 +99,7 @@ BEGIN
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.limit_start WHERE expires_at < now() AND expires_at + spread < now();
     DELETE FROM queueworker.last_turn WHERE claimed_at < now() - interval '7 days';
+    PERFORM routine.recheck_successors();
     DELETE FROM queueworker.batch WHERE finished_at < now() - interval '7 days';
     DELETE FROM queueworker.activity WHERE period < now() - interval '1 day';
     -- Not as soon as the leases have ended, because an outage of the database ends them all.

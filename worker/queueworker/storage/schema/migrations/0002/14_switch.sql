@@ -29,6 +29,9 @@ ALTER TABLE queueworker.job_limit RENAME TO job_rule;
 ALTER INDEX queueworker.job_limit_pkey RENAME TO job_rule_pkey;
 ALTER TABLE queueworker.job_rule
     ADD expires double precision,
+    ADD debounce double precision,
+    ADD debounce_max double precision,
+    ADD debounce_defaults jsonb,
     ADD limit_group text COLLATE "C",
     ADD fair_args jsonb;  -- the arguments whose values take turns, each with its default
 

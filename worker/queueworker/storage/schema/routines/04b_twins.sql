@@ -1,0 +1,112 @@
+-- What a call does that meets a twin, for unique and for debounced jobs.
+--
+-- It holds a waiting twin back until its transaction ends, so that the run sees what the transaction wrote. Holds are
+-- shared locks, and keep no producer waiting. A change to the twin would, so it is noted in the table `duplicate` and
+-- made at the commit.
+--
+-- Overlapping transactions could hold a job for ever. So once it has been due for 250 ms, a call that finds it held
+-- does not hold it too, and nor does any later call. If the job starts before such a call commits, the commit adds it anew.
+
+CREATE TYPE routine.twin AS (
+    id bigint, is_successor boolean, is_running boolean, has_expired boolean, contended boolean, priority integer,
+    run_at timestamptz, created_at timestamptz
+);
+
+-- The job with this key that is the last to run. Without one, all null.
+CREATE FUNCTION routine.find_twin(p_name text, p_key text) RETURNS routine.twin LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    t routine.twin;
+BEGIN
+    SELECT id, next_key IS NOT NULL, claim_id IS NOT NULL, routine.has_expired(run_at, expires, waits_for, claim_id),
+           contended, priority, run_at, created_at
+    INTO t FROM queueworker.job WHERE id = coalesce(
+        (SELECT id FROM queueworker.job WHERE name = p_name AND next_key = p_key ORDER BY created_at DESC LIMIT 1),
+        (SELECT id FROM queueworker.job WHERE name = p_name AND unique_key = p_key)
+    );
+    RETURN t;
+END $$;
+
+-- Keep claims off the job until the caller's transaction ends. False if it has started or ended meanwhile.
+CREATE FUNCTION routine.hold(p_id bigint) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM queueworker.job WHERE id = p_id AND claim_id IS NULL FOR KEY SHARE;
+    IF NOT FOUND THEN
+        -- Rolling back this block drops the lock, which would keep a running twin from finishing.
+        RAISE SQLSTATE 'QW001';
+    END IF;
+    RETURN true;
+EXCEPTION WHEN SQLSTATE 'QW001' THEN
+    RETURN false;
+END $$;
+
+-- Whether another transaction keeps claims off the job. Only trying a claim's lock tells, and the rollback drops it.
+CREATE FUNCTION routine.is_held(p_id bigint) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM queueworker.job WHERE id = p_id FOR UPDATE SKIP LOCKED;
+    RAISE SQLSTATE 'QW001';
+EXCEPTION WHEN SQLSTATE 'QW001' THEN
+    RETURN NOT FOUND;
+END $$;
+
+-- Lock those of these jobs that no duplicate holds, so that they can be ended. It does wait for claims and commits.
+CREATE FUNCTION routine.lock_unheld(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM FROM queueworker.job WHERE id = ANY (p_ids) ORDER BY id FOR NO KEY UPDATE;
+    RETURN ARRAY(SELECT id FROM queueworker.job WHERE id = ANY (p_ids) FOR UPDATE SKIP LOCKED);
+END $$;
+
+-- When a call that is made now wants its job to run.
+CREATE FUNCTION routine.wanted_at(p_run_at timestamptz, p_debounce double precision) RETURNS timestamptz LANGUAGE sql AS $$
+    SELECT greatest(coalesce(p_run_at, statement_timestamp()), clock_timestamp() + make_interval(secs => p_debounce))
+$$;
+
+-- Returns its id, or null if the key has a successor already. It waits for one that is not yet committed,
+-- unless this is to be a spare one.
+CREATE FUNCTION routine.add_successor(c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_spare boolean)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    v_id bigint;
+BEGIN
+    INSERT INTO queueworker.job
+        (name, queue, priority, run_at, created_at, waits_for, meta, batch_id, args, next_key, expires, contended)
+    VALUES (c.name, c.queue, c.priority, routine.wanted_at(c.run_at, r.debounce), statement_timestamp(), 'time', c.meta,
+            p_batch, c.args, c.key, routine.expires_of(c.meta, r.expires), p_spare)
+    ON CONFLICT (name, next_key, (nullif(contended, true))) WHERE next_key IS NOT NULL DO NOTHING
+    RETURNING id INTO v_id;
+    RETURN v_id;
+END $$;
+
+-- Answer a call whose key is taken, as add_unique_job does. Null if the key's jobs have changed meanwhile.
+CREATE FUNCTION routine.meet_twin(c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_callers bigint[])
+RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    t routine.twin := routine.find_twin(c.name, c.key);
+    v_id bigint;
+BEGIN
+    -- A call must not be dropped as the duplicate of a job that will never run.
+    IF t.id IS NULL OR (t.has_expired AND routine.expire_these(ARRAY[t.id]) > 0) THEN
+        RETURN NULL;
+    END IF;
+    IF NOT t.is_successor AND (t.has_expired OR t.id = ANY (p_callers) OR (t.is_running AND r.debounce IS NOT NULL)) THEN
+        v_id := routine.add_successor(c, r, p_batch, false);
+        RETURN CASE WHEN v_id IS NOT NULL THEN json_build_object('ids', ARRAY[v_id]) END;
+    END IF;
+
+    IF NOT t.is_running THEN
+        c.holds := NOT t.contended;
+        IF c.holds AND NOT t.is_successor AND greatest(t.run_at, t.created_at) < clock_timestamp() - interval '250 ms' THEN
+            c.holds := NOT routine.is_held(t.id);
+        END IF;
+        IF c.holds AND NOT routine.hold(t.id) THEN
+            RETURN NULL;
+        END IF;
+        IF NOT c.holds OR r.debounce IS NOT NULL OR c.priority > t.priority
+           OR t.run_at > greatest(c.run_at, clock_timestamp()) THEN
+            INSERT INTO queueworker.duplicate (twin_id, run_at, priority, holds, name, queue, key, rule, meta, args)
+            VALUES (t.id, c.run_at, c.priority, c.holds, c.name, c.queue, c.key, c.rule, c.meta, c.args);
+        END IF;
+    END IF;
+    RETURN json_build_object('ids', ARRAY[t.id], 'duplicate', true);
+END $$;

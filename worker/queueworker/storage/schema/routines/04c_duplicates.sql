@@ -1,0 +1,92 @@
+-- What the duplicates of a transaction do to their twins when it commits.
+
+-- For a locked job whose time, priority or arguments change. The claim that reaches it puts it in line anew.
+CREATE FUNCTION routine.leave_line(j queueworker.job) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF num_nonnulls(j.lined_up_by, j.limit_key) > 0 THEN
+        UPDATE queueworker.job SET waits_for = NULL, lined_up_by = NULL, limit_key = NULL, fair_key = NULL, turn = NULL, lane = ''
+        WHERE id = j.id;
+    END IF;
+    IF j.limit_key IS NOT NULL THEN
+        PERFORM routine.after_end(ARRAY[routine.ending_of(j.name, j.queue, j.limit_key, NULL, NULL)], 'ready');
+    END IF;
+END $$;
+
+-- Give a waiting twin what a duplicate asks for. False if it has started or ended.
+CREATE FUNCTION routine.change_twin(p_id bigint, c queueworker.duplicate, r queueworker.job_rule) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+    j queueworker.job;
+    v_latest timestamptz;
+    v_run_at timestamptz;
+    v_debounced boolean := r.debounce IS NOT NULL;
+BEGIN
+    SELECT * INTO j FROM queueworker.job WHERE id = p_id AND claim_id IS NULL FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    v_latest := greatest(j.run_at, j.created_at + make_interval(secs => r.debounce_max));
+    v_run_at := CASE
+        WHEN j.has_runs THEN j.run_at  -- or frequent calls would use up its tries in a moment
+        WHEN NOT v_debounced THEN least(j.run_at, greatest(c.run_at, v_now))
+        WHEN v_latest > v_now THEN least(routine.wanted_at(c.run_at, r.debounce), v_latest)
+        ELSE j.run_at
+    END;
+    IF j.next_key IS NOT NULL THEN
+        -- The end of its predecessor passes over it while it is locked, so a promotion has to look at it again.
+        j.waits_for := 'time';
+        v_run_at := greatest(v_run_at, v_now);
+    ELSIF j.waits_for = 'time' OR v_run_at <> j.run_at OR c.priority > j.priority OR (v_debounced AND c.args <> j.args) THEN
+        PERFORM routine.leave_line(j);
+        j.waits_for := CASE WHEN v_run_at > v_now THEN 'time' END;
+    END IF;
+    UPDATE queueworker.job
+    SET run_at = v_run_at, waits_for = j.waits_for, priority = greatest(priority, c.priority), contended = contended OR NOT c.holds,
+        args = CASE WHEN v_debounced THEN c.args ELSE args END, meta = CASE WHEN v_debounced THEN c.meta ELSE meta END
+    WHERE id = p_id;
+    -- Workers pass over a locked job, and a stream of calls keeps it locked most of the time. So the calls help it on.
+    IF j.waits_for IS NULL THEN
+        PERFORM queueworker.wake(j.queue);
+    ELSIF j.next_key IS NOT NULL AND NOT EXISTS (SELECT FROM queueworker.job WHERE name = j.name AND unique_key = j.next_key) THEN
+        PERFORM routine.try_for_key(p_id);
+    END IF;
+    RETURN true;
+END $$;
+
+-- In the order of the keys, so that two commits take turns.
+CREATE FUNCTION routine.apply_duplicates(p_spare boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    c queueworker.duplicate;
+    r queueworker.job_rule;
+    t routine.twin;
+    v_id bigint;
+BEGIN
+    FOR c IN
+        WITH own AS (DELETE FROM queueworker.duplicate WHERE transaction = pg_current_xact_id() RETURNING *)
+        SELECT * FROM own ORDER BY name, key, number
+    LOOP
+        r := routine.rule_for(c.name, c.rule);
+        CONTINUE WHEN routine.change_twin(c.twin_id, c, r);
+        LOOP  -- again only if the key's jobs change between two statements
+            t := routine.find_twin(c.name, c.key);
+            EXIT WHEN NOT t.is_running AND routine.change_twin(t.id, c, r);
+            -- Also where the key seems free, since an open transaction may have taken it.
+            v_id := routine.add_successor(c, r, NULL, p_spare);
+            CONTINUE WHEN v_id IS NULL;
+            PERFORM routine.try_for_key(v_id) WHERE t.is_running IS NOT TRUE;
+            EXIT;
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- False if it met a lock, and then it has let go of its own: the other side may be waiting for one of them, and a
+-- deadlock would cost the application its transaction.
+CREATE FUNCTION routine.try_to_apply_duplicates(p_spare boolean) RETURNS boolean LANGUAGE plpgsql
+SET lock_timeout = '100ms' AS $$
+BEGIN
+    PERFORM routine.apply_duplicates(p_spare);
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
