@@ -17,6 +17,7 @@ from queueworker import App, DatabaseUnavailable, Release, current_job
 app = App()
 
 CONCURRENCY_LIMIT = 2
+TICK_SECONDS = 2
 RATE_PER_SECOND = 5
 EXPIRES = 0.3
 HOG_MIB = 400
@@ -63,7 +64,7 @@ alone = _sleeper("alone", alone=True)
 limited = _sleeper("limited", concurrency_limit=CONCURRENCY_LIMIT)
 rated = _sleeper("rated", rate_limit=f"{RATE_PER_SECOND}/s")
 too_slow = _sleeper("too_slow", timeout=0.2)
-tick = _sleeper("tick", cron="*/2 * * * * *")
+tick = _sleeper("tick", cron=f"*/{TICK_SECONDS} * * * * *")
 perishable = _sleeper("perishable", expires=EXPIRES)
 completion = _sleeper("completion")
 

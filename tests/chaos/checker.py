@@ -4,10 +4,10 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any
 
-from tests.apps.chaos import CONCURRENCY_LIMIT, EXPIRES, RATE_PER_SECOND
+from tests.apps.chaos import CONCURRENCY_LIMIT, EXPIRES, RATE_PER_SECOND, TICK_SECONDS
 from tests.chaos.ledger import MARK, Identity, Run
 from tests.chaos.load import Load
 from tests.chaos.stage import LEASE, Fault, Stage
@@ -207,14 +207,19 @@ class Checker:
                 has_succeeded = job.state == "succeeded" or all(run.undone for run in later)
                 if not has_succeeded or not ends or later[0].start < min(ends):
                     yield f"step {job.next_id} ran out of turn"
-        ticks = self._sql.rows(
-            "SELECT floor(extract(epoch FROM created_at) / 2) FROM queueworker.jobs WHERE name = 'tick' ORDER BY 1 DESC"
-        )
-        # Each job needs a period of its own. A slow worker can add one just after its period has ended.
-        taken = math.inf
-        for (period,) in ticks:
-            if (taken := min(period, taken - 1)) < period - 1:
-                yield f"too many ticks around {period}"
+        yield from self._ticks()
+
+    def _ticks(self) -> Iterator[str]:
+        """Of the schedule in code, and of those set at run time, which differ by their key."""
+        for key, times in self._sql.rows(
+            "SELECT args ->> 'key', array_agg(date_part('epoch', created_at) ORDER BY created_at) "
+            "FROM queueworker.jobs WHERE name = 'tick' GROUP BY 1"
+        ):
+            # Each job needs a period of its own. A slow worker can add one just after its period has ended.
+            for (first, earlier), (last, later) in combinations(enumerate(times), 2):
+                if later - earlier < (last - first - 2) * TICK_SECONDS:
+                    yield f"too many ticks of schedule {key} between {earlier} and {later}"
+                    break
 
     def _is_sound(self, batch: Any) -> bool:
         succeeded = [job_id for job_id in batch.ids if self.jobs[job_id].state == "succeeded"]

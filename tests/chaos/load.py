@@ -49,6 +49,8 @@ class Load:
         with suppress(DatabaseUnavailable):
             self.add_these(*others, *(call(jobs.plain) for _ in range(quick_jobs)), mark=mark)
             jobs.app.control.run_now(*self.add_these(call(jobs.plain.options(delay=1)), mark=mark))
+            for key in (1, 2, 3):  # setting one again must not add a tick
+                jobs.app.schedules.set(f"tick:{key}", jobs.tick.prepare(key=key), every=jobs.TICK_SECONDS)
             steps = chain(call(jobs.plain, pause), call(jobs.waiting, pause), call(jobs.plain)).enqueue()
             self.committed.update((job.id, mark) for job in steps)
             members = [*(call(jobs.plain) for _ in range(20)), call(pick([jobs.raising, jobs.released]))]
@@ -70,6 +72,6 @@ def wait_for_the_last_job(stage, timeout):
     deadline = time.monotonic() + timeout
     while (stage.tend() or stage.sql.value(unfinished)) and time.monotonic() < deadline:
         time.sleep(0.2)
-    # The schedule would go on adding jobs between the checker's readings.
+    # The schedules would go on adding jobs between the checker's readings.
     stage.sql.rows("INSERT INTO queueworker.paused_queue (queue) VALUES ('default')")
     time.sleep(0.5)

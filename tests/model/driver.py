@@ -18,6 +18,7 @@ from queueworker.rules.flight_record import FlightRecord
 from queueworker.rules.job import ClaimedJob, Outcome, Run
 from queueworker.rules.transitions import decide
 from queueworker.storage.connections.database import Database
+from queueworker.storage.schedules.ticks import Ticker
 from queueworker.storage.workers import claims, declarations, oom, recovery, registry, results, running, unknown, upkeep
 from tests.model.kinds import HOUR, KINDS, QUEUES, WITH_A_HOOK, Call
 from tests.model.snapshots import Snapshots
@@ -70,6 +71,17 @@ class Driver:
         definition = self._app.definitions[call.name]
         definition = definition.options(tries=call.tries, expires=HOUR / 2 if call.expires else None)
         return definition.options(delay=HOUR if call.delayed else None).prepare(call.key, call.serial)
+
+    def tick(self, call: Call, missed: int) -> int:
+        """Set a schedule, let so many of its ticks pass, and have two workers look. Returns its last job's id."""
+        schedules = self._app.schedules
+        schedules.set("hourly", self._prepare(call), every=HOUR)
+        self._sql.rows("UPDATE queueworker.schedule SET next_run_at = next_run_at - %s * interval '1 h'", missed)
+        for _ in range(2):
+            Ticker().tick(self._database)
+        job_id = schedules.get("hourly").last_job_id
+        assert schedules.remove("hourly")
+        return job_id
 
     # Workers and the operator
 

@@ -114,6 +114,13 @@ class AnyOrder:
                 [call] = self.numbered([replace(job.call, delayed=delayed)])
                 self.model.enqueue(call, *self.driver.enqueue_from(held.claimed, call), by=job)
 
+    @rule(1, call=Chance.call, missed=one_of(1, 5))
+    def tick_a_schedule(self, call, missed):
+        """However many ticks were missed, they are one enqueue of the prepared job."""
+        [call] = self.numbered([call])
+        job_id = self.driver.tick(call, missed)
+        self.model.enqueue(call, job_id, duplicate=job_id in self.model.jobs)
+
     @rule(2, calls=several(Chance.call_without_a_key, 2, 4))
     def enqueue_a_chain(self, calls):
         calls = self.numbered(calls)

@@ -13,9 +13,11 @@ from queueworker.units import Duration, parse_duration
 MAX_ARGS_BYTES = 1024 * 1024
 _SHORTEST_INTERVAL = 0.1
 _HOUR, _WEEK = 3600, 7 * 86400
-# Without `callers`: a tick is no continuation of the job that once set the schedule.
+# These describe the process that prepared the job. A tick is no continuation of the job that once set the schedule, and
+# must not follow a rule that the code has since dropped.
+_NOT_STORED = ("callers", "rule")
 _DEFAULTS: dict[str, Any] = {
-    f.name: f.default for f in msgspec.structs.fields(Placement) if not f.required and f.name != "callers"
+    f.name: f.default for f in msgspec.structs.fields(Placement) if not f.required and f.name not in _NOT_STORED
 }
 
 
