@@ -19,7 +19,7 @@ END $$;
 -- Whoever may read the views needs it, also where functions are private by default.
 GRANT EXECUTE ON FUNCTION queueworker.as_jsonb TO PUBLIC;
 
--- As routine.has_expired, which a view cannot use because routines go with their release.
+-- In job_expiring. The time of a job that waits for other jobs has not begun. It is no routine, since a view needs it.
 CREATE OR REPLACE FUNCTION queueworker.is_expired(p_run_at timestamptz, p_expires interval, p_waits_for text, p_claim bigint)
 RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT p_expires IS NOT NULL AND coalesce(p_waits_for, '') NOT IN ('predecessor', 'batch') AND p_claim IS NULL

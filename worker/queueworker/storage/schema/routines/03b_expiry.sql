@@ -8,13 +8,6 @@ CREATE FUNCTION routine.expires_at(p_run_at timestamptz, p_expires interval) RET
     SELECT timezone('UTC', p_run_at) + p_expires
 $$;
 
--- In job_expiring. The time of a job that waits for other jobs has not begun. The view any_job repeats this.
-CREATE FUNCTION routine.has_expired(p_run_at timestamptz, p_expires interval, p_waits_for text, p_claim bigint)
-RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT p_expires IS NOT NULL AND coalesce(p_waits_for, '') NOT IN ('predecessor', 'batch') AND p_claim IS NULL
-       AND routine.expires_at(p_run_at, p_expires) <= timezone('UTC', statement_timestamp())
-$$;
-
 -- Seconds in which a due job may still start, or null. One that was enqueued before its name's rule had been declared
 -- has no `expires` of its own, so p_declared stands in.
 CREATE FUNCTION routine.time_left(p_run_at timestamptz, p_expires interval, p_has_runs boolean, p_declared jsonb)
@@ -75,7 +68,7 @@ CREATE FUNCTION routine.expire(p_limit integer) RETURNS integer LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET lock_timeout = '2s' AS $$
 BEGIN
     RETURN routine.cancel_expired(ARRAY(
-        SELECT id FROM queueworker.job WHERE routine.has_expired(run_at, expires, waits_for, claim_id)
+        SELECT id FROM queueworker.job WHERE queueworker.is_expired(run_at, expires, waits_for, claim_id)
         ORDER BY routine.expires_at(run_at, expires) LIMIT p_limit FOR UPDATE SKIP LOCKED
     ));
 END $$;
@@ -87,7 +80,7 @@ BEGIN
     RETURN routine.cancel_expired(ARRAY(
         SELECT id FROM queueworker.job
         -- IS TRUE keeps the planner off job_expiring, which may hold a million such jobs.
-        WHERE id = ANY (p_ids) AND routine.has_expired(run_at, expires, waits_for, claim_id) IS TRUE
+        WHERE id = ANY (p_ids) AND queueworker.is_expired(run_at, expires, waits_for, claim_id) IS TRUE
         FOR UPDATE SKIP LOCKED  -- a duplicate may hold one for long
     ));
 END $$;
@@ -99,6 +92,6 @@ DECLARE
     v_id bigint;
 BEGIN
     SELECT id INTO v_id FROM queueworker.job
-    WHERE name = p_name AND unique_key = p_unique_key AND routine.has_expired(run_at, expires, waits_for, claim_id) IS TRUE;
+    WHERE name = p_name AND unique_key = p_unique_key AND queueworker.is_expired(run_at, expires, waits_for, claim_id) IS TRUE;
     RETURN v_id IS NOT NULL AND routine.expire_these(ARRAY[v_id]) > 0;
 END $$;

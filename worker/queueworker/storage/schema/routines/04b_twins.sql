@@ -18,7 +18,7 @@ SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     t routine.twin;
 BEGIN
-    SELECT id, next_key IS NOT NULL, claim_id IS NOT NULL, routine.has_expired(run_at, expires, waits_for, claim_id),
+    SELECT id, next_key IS NOT NULL, claim_id IS NOT NULL, queueworker.is_expired(run_at, expires, waits_for, claim_id),
            contended, priority, run_at, created_at
     INTO t FROM queueworker.job WHERE id = coalesce(
         (SELECT id FROM queueworker.job WHERE name = p_name AND next_key = p_key ORDER BY created_at DESC LIMIT 1),
