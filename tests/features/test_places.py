@@ -96,17 +96,22 @@ def test_a_group_must_agree_on_its_limits():
         App().job(limit_group="bank")(lambda: None)
 
 
-def test_only_half_of_a_rate_is_prefetched_and_what_comes_back_unstarted_does_not_count(database):
+def test_a_job_that_comes_back_unstarted_does_not_count_against_a_rate(database):
     worker = Puppet(database, {"rated": Limit(None, 10, HOUR)})
     add(database, "rated", 20)
 
     first, *rest = worker.claim(prefetch=True)
-    assert len(rest) == 4
-    assert len(worker.claim(prefetch=True)) == 1
     worker.record([first], not_started=rest)
 
-    assert len(worker.claim()) == 8
-    assert worker.claim() == []
+    assert [len(rest), len(worker.claim()), len(worker.claim())] == [9, 9, 0]
+
+
+@pytest.mark.parametrize(("waiting", "claimed"), [(10, 10), (11, 1)])
+def test_jobs_are_not_prefetched_while_a_short_window_holds_some_back(database, waiting, claimed):
+    worker = Puppet(database, {"rated": Limit(None, 10, 20.0)})
+    add(database, "rated", waiting)
+
+    assert len(worker.claim(prefetch=True)) == claimed
 
 
 @pytest.mark.postgres15

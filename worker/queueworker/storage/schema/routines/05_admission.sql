@@ -2,8 +2,9 @@
 
 -- Of these jobs, in order, the ones that may start. Those without room are parked, with others of their keys.
 --
--- From the p_ahead-th on, they would wait in the worker behind other jobs. That makes the time of a start uncertain, which
--- costs a rate some of its allowance. So it is done only while a window is less than half full.
+-- From the p_ahead-th on, they would wait in the worker behind other jobs, and so count against a rate for a quarter of a
+-- second more. That would slow a short window down, so it is not done while one is holding jobs back, unless the rate is
+-- too high to be reached by single claims.
 CREATE FUNCTION routine.admit(p_tids tid[], p_ahead integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     v_admitted bigint[];
@@ -23,10 +24,12 @@ BEGIN
         ) AS j
     ), judged AS (
         SELECT n, id, limit_key, coalesce(of_key > min(room[1]) OVER alike, false) AS refused,
-               n >= p_ahead AND of_key > min(room[2]) OVER alike AS too_early
+               n >= p_ahead AND min(room[2]) OVER alike = 1 AS too_early
         FROM (
             SELECT *, CASE WHEN of_name = 1 AND limit_key IS NOT NULL THEN (
-                SELECT ARRAY[least(places, starts), starts - (r.rate_count + 1) / 2]
+                SELECT ARRAY[least(places, starts), CASE WHEN r.rate_window BETWEEN r.rate_count / 1000.0 AND 25 THEN (
+                    SELECT 1 FROM queueworker.job j WHERE j.limit_key = numbered.limit_key AND waits_for = 'limit' LIMIT 1
+                ) END]
                 FROM queueworker.job_rule r, routine.room_of(limit_key, r) WHERE r.name = numbered.name
             ) END AS room
             FROM numbered OFFSET 0
