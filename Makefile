@@ -1,6 +1,8 @@
 # Needs only Python 3.11 or later and make. Everything is installed into .venv.
 
 PYTHON ?= python3
+# Many container images set this. Each of the tests' thousands of processes would then compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 INSTALL := $(PIP_INSTALL) --constraint constraints.txt
