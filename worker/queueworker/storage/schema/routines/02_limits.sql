@@ -52,6 +52,7 @@ DECLARE
     v_room bigint;
     v_offered bigint;
     v_unparked tid[];
+    v_moving boolean;
 BEGIN
     IF (SELECT lined_up_by FROM routine.parked(p_key, p_queue, p_name) LIMIT 1) IS DISTINCT FROM routine.mark_of(r) THEN
         PERFORM routine.line_up(r, ARRAY(
@@ -78,14 +79,17 @@ BEGIN
         ORDER BY rank, place, id LIMIT v_room
     ) AS first;
     UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_unparked);
-    IF FOUND THEN
+    v_moving := FOUND;
+    IF v_moving THEN
         PERFORM queueworker.wake(p_queue);
     END IF;
 
     RETURN CASE
         WHEN v.starts <= v_offered THEN coalesce(v.next_start, now() + make_interval(secs => r.rate_window))
         WHEN v.places <= v_offered THEN NULL
-        ELSE now() + interval '250 ms'  -- any that are left are locked, or beyond the first 1,000
+        -- Any that are left are locked, or beyond the first 1,000.
+        WHEN v_moving THEN now() + interval '20 ms'
+        ELSE now() + interval '100 ms'
     END;
 END $$;
 

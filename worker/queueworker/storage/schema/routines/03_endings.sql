@@ -108,7 +108,11 @@ BEGIN
     FOR v_row IN
         WITH checks AS (
             INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
-            SELECT DISTINCT statement_timestamp(), limit_key, queue FROM unnest(p_endings) WHERE limit_key IS NOT NULL
+            SELECT DISTINCT statement_timestamp(), limit_key, queue FROM unnest(p_endings)
+            -- Under a rate alone, a job that has run makes no room by ending.
+            WHERE limit_key IS NOT NULL AND (
+                p_state NOT IN ('succeeded', 'failed') OR name NOT IN (SELECT name FROM queueworker.job_rule WHERE concurrency IS NULL)
+            )
             RETURNING queue
         )
         SELECT DISTINCT queue FROM checks
