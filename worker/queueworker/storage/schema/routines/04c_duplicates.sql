@@ -54,7 +54,8 @@ BEGIN
     RETURN true;
 END $$;
 
--- In the order of the keys, so that two commits take turns.
+-- In the order of the keys, so that two commits take turns. The calls with one key are applied as one, since each update
+-- of a row in one transaction is slower than the last.
 CREATE FUNCTION routine.apply_duplicates(p_spare boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     c queueworker.duplicate;
@@ -64,7 +65,10 @@ DECLARE
 BEGIN
     FOR c IN
         WITH own AS (DELETE FROM queueworker.duplicate WHERE transaction = pg_current_xact_id() RETURNING *)
-        SELECT * FROM own ORDER BY name, key, number
+        SELECT DISTINCT ON (name, key)
+               name, key, queue, max(priority) OVER alike, min(run_at) OVER alike, rule, meta, args, twin_id,
+               bool_and(holds) OVER alike, transaction, number
+        FROM own WINDOW alike AS (PARTITION BY name, key) ORDER BY name, key, number DESC
     LOOP
         r := routine.rule_for(c.name, c.rule);
         CONTINUE WHEN routine.change_twin(c.twin_id, c, r);
