@@ -23,6 +23,7 @@ from queueworker.storage.schema.sources import resolve
 CHUNK = 5000
 _CHUNK_BYTES = 4 * 1024 * 1024
 _PAUSE = 0.05  # seconds between rounds, so that ticks which are spread out still come in sets
+_LONGEST_ROUND = 0.5  # claims share the connection, and wait for a round to end
 _TRY_AGAIN_AFTER = 1.0
 _TRIED_AGAIN_AT_ONCE = 10
 
@@ -67,13 +68,16 @@ class Ticker:
         """Returns the seconds until the next round, or 0 if more is due. `clock_ahead` is time that a drain skipped."""
         if self._aside and self._limit == CHUNK and monotonic() >= self._try_again_at:
             self._aside = dict.fromkeys([*self._aside][_TRIED_AGAIN_AT_ONCE:])
-        wait, give_way_at = _TRY_AGAIN_AFTER if self._aside else math.inf, monotonic() + _PAUSE
+        wait, give_way_at = _TRY_AGAIN_AFTER if self._aside else math.inf, monotonic() + _LONGEST_ROUND
         for queue, seconds in self._upcoming(database):
             if seconds > 0:
                 wait = min(wait, float(seconds))
                 break
-            if monotonic() > give_way_at or self._tick_queue(database, queue, clock_ahead):
-                return 0.0
+            more = True
+            while more:
+                if monotonic() > give_way_at:
+                    return 0.0
+                more = self._tick_queue(database, queue, clock_ahead)
             wait = _PAUSE
         self._limit = CHUNK
         return wait
