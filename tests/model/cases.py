@@ -59,6 +59,12 @@ class Case(Enum):
     ON_SUCCESS = auto()
     ON_FAILURE = auto()
 
+    SAVED = auto()
+    SAVE_REFUSED = auto()
+    COMMIT_REFUSED_AFTER_A_RESCUE = auto()
+    RESUMED = auto()
+    LOSS_FORGIVEN = auto()
+
     FAILOVER_LOST_A_CLAIM = auto()
     FAILOVER_LOST_A_RESULT = auto()
     FAILOVER_LOST_A_WORKER = auto()

@@ -6,20 +6,35 @@ Producers and people go through the public Python interface. Workers make the st
 import contextvars
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import psycopg
 from msgspec.structs import replace
 
-from queueworker import App, batch, chain
+from queueworker import App, RunSuperseded, batch, chain
 from queueworker.jobs import context
 from queueworker.rules.blame import MemoryState, RunningJob
+from queueworker.rules.checkpoints import Checkpoint
 from queueworker.rules.flight_record import FlightRecord
 from queueworker.rules.job import ClaimedJob, Outcome, Run
 from queueworker.rules.transitions import decide
 from queueworker.storage.connections.database import Database
+from queueworker.storage.producers.checkpoints import save_on
 from queueworker.storage.schedules.ticks import Ticker
-from queueworker.storage.workers import claims, declarations, oom, recovery, registry, results, running, unknown, upkeep
+from queueworker.storage.workers import (
+    checkpoints,
+    claims,
+    declarations,
+    oom,
+    recovery,
+    registry,
+    results,
+    running,
+    unknown,
+    upkeep,
+)
 from tests.model.kinds import HOUR, KINDS, QUEUES, WITH_A_HOOK, Call
 from tests.model.snapshots import Snapshots
 from tests.support.sql import Sql
@@ -30,6 +45,7 @@ MEMORY = 1000
 class Driver:
     def __init__(self, dsn: str) -> None:
         self._app, self._database, self._sql = App(dsn), Database(dsn), Sql(dsn)
+        self._jobs_own = psycopg.connect(dsn)
         for name, options in KINDS.items():
 
             @self._app.job(name=name, **options)
@@ -47,7 +63,7 @@ class Driver:
         self.snapshots = Snapshots(self._sql)
 
     def close(self) -> None:
-        for part in self._app, self._database, self._sql:
+        for part in self._app, self._database, self._sql, self._jobs_own:
             part.close()
 
     # Producers
@@ -135,6 +151,17 @@ class Driver:
         self._expire()
         return refused
 
+    def save(self, job: ClaimedJob, name: str, value: int) -> bool:
+        return checkpoints.save(self._database, [Checkpoint(job.id, job.claim, value, name, str(value))]) == ["saved"]
+
+    def save_in_transaction(self, job: ClaimedJob, name: str, value: int, meanwhile: Callable[[], None]) -> bool:
+        """Returns whether the transaction has committed."""
+        with suppress(RunSuperseded, psycopg.DatabaseError), self._jobs_own.transaction():
+            save_on(self._jobs_own, Checkpoint(job.id, job.claim, value, name, str(value)))
+            meanwhile()
+            return True
+        return False
+
     def check_in(self, jobs: Sequence[ClaimedJob]) -> list[ClaimedJob]:
         """Returns those of the jobs that the worker is told to stop."""
         cancelled = running.check_in(self._database, [running.Report(job.id, job.claim) for job in jobs])
@@ -207,6 +234,10 @@ class Driver:
         for run in self._sql.rows("SELECT job_id, worker, outcome FROM queueworker.runs ORDER BY finished_at"):
             runs[run.job_id].append((run.worker, run.outcome))
         return runs
+
+    def checkpoints(self) -> dict[int, dict[str, int]]:
+        query = "SELECT job_id, json_object_agg(name, value::integer) FROM queueworker.checkpoint GROUP BY 1"
+        return dict(self._sql.rows(query))
 
     def claims(self) -> list[tuple[str, list[int], int]]:
         """Each claim's worker, the jobs that a rescue would find under it, and how many it believes that it has."""

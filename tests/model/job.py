@@ -44,6 +44,8 @@ class Job:
     time_has_come: bool = False  # of a successor
     retried_by_hand: bool = False
     is_late: bool = False  # an hour has passed since it was due
+    checkpoints: dict[str, int] = field(default_factory=dict)
+    saved_under: Claim | None = None
     start_counts: bool = False  # its claim was within the last hour
 
     @property
@@ -73,7 +75,12 @@ class Job:
         self.attempts = self.exceptions = self.losses = 0
         self.isolate = self.cancel_requested = self.is_late = self.is_successor = False
 
+    def save(self, name: str, value: int) -> None:
+        self.checkpoints[name], self.saved_under = value, self.claim
+        self.losses, self.has_run = 0, True
+
     def end_run(self, outcome: str) -> None:
+        has_saved = self.saved_under == self.claim
         if outcome == "oom_suspect" and self.isolate and self.losses == 2:
             outcome = "oom_killed"
         if outcome not in ("succeeded", "not_started"):
@@ -83,6 +90,8 @@ class Job:
             self.state = "ready"  # as it stays if a failover has lost the request
         else:
             self.state, self.reason = self._after_free_run(outcome) if outcome in FREE else self._after_try(outcome)
+        if has_saved:
+            self.losses, self.isolate = 0, self.isolate and outcome != "worker_lost"
         self.has_run |= outcome != "not_started" or self.state == "failed"
         if self.cancel_requested and self.state in WAITING:
             self.state = "cancelled"

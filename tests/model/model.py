@@ -121,7 +121,7 @@ class Model:
             return None
         self.note(Case.DUPLICATE_OF_SUCCESSOR, twin.is_successor)
         if debounce:
-            twin.call = replace(twin.call, serial=call.serial)
+            twin.call, twin.checkpoints = replace(twin.call, serial=call.serial), {}
         if twin.claim or twin.has_run:
             return twin
         if debounce and twin.hours * HOUR < twin.options.get("debounce_max", 10 * debounce):
@@ -150,6 +150,7 @@ class Model:
             job.start_counts = True
             if job.options.get("unique_until") == "started":
                 job.unique_key = None
+            self.note(Case.RESUMED, job.checkpoints)
             self.note(Case.ISOLATION_RUN, job.isolate)
             self.note(Case.STARTED_AFTER_BEING_HELD, job.was_held_by_a_limit)
         for job in self.where("ready") if live and len(ids) < room else ():
@@ -177,6 +178,7 @@ class Model:
             queue = job.queue
             if outcome == "not_started" and job.start_counts:
                 self.starts[job.limit_key] -= 1
+            self.note(Case.LOSS_FORGIVEN, outcome == "worker_lost" and job.saved_under == job.claim)
             job.end_run(outcome)
             self.has_isolated |= job.isolate
             self.note(Case.BACKOFF, job.state == "scheduled")

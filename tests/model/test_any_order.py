@@ -153,6 +153,7 @@ class AnyOrder:
             job, serial = self.model.jobs[claimed.id], json.loads(claimed.args)["serial"]
             assert (claimed.name, serial, claimed.batch_id) == (job.call.name, job.call.serial, job.batch_id)
             assert (claimed.attempts, claimed.isolate) == (job.attempts, job.isolate)
+            assert claimed.has_checkpoints == bool(job.checkpoints)
             self.claim_ids[claim] = claimed.claim
             worker.held += [Held(claimed, claim, serial)] if reply_arrives else []
 
@@ -194,6 +195,27 @@ class AnyOrder:
                 self.model.note(Case.RESULT_REFUSED)
         assert refused == len(report) - len(accepted)
         self.model.end_runs(accepted)
+
+    @rule(2, seat=seats, name=one_of("", "step"), how=one_of("supervisor", "transaction", "frozen transaction"))
+    def save(self, seat, name, how):
+        def meanwhile():
+            if how == "frozen transaction":
+                self.let_a_lease_run_out(seat)
+                self.renew(1 - seat)
+                self.rescue(1 - seat, just_reconnected=False)
+                self.model.note(Case.COMMIT_REFUSED_AFTER_A_RESCUE)
+
+        for held in self.workers[seat].held[:2]:
+            value = next(self.numbers)
+            if how == "supervisor":
+                saved = self.driver.save(held.claimed, name, value)
+            else:
+                saved = self.driver.save_in_transaction(held.claimed, name, value, meanwhile)
+
+            assert saved == self.model.is_under(held.claimed.id, held.claim)
+            self.model.note(Case.SAVED if saved else Case.SAVE_REFUSED)
+            if saved:
+                self.model.jobs[held.claimed.id].save(name, value)
 
     @rule(3, seat=seats)
     def check_in(self, seat):
@@ -355,6 +377,7 @@ class AnyOrder:
     def check(self) -> None:
         self.each_job_is_there_once_as_the_model_says_and_each_final_failure_has_one_hook()
         self.each_run_that_did_not_succeed_is_kept()
+        self.checkpoints_last_as_long_as_their_job()
         self.each_batch_is_counted_truly()
         self.a_claim_lasts_exactly_as_long_as_it_has_jobs()
 
@@ -375,6 +398,10 @@ class AnyOrder:
 
     def each_run_that_did_not_succeed_is_kept(self):
         assert self.driver.runs() == {job.id: job.runs for job in self.model.jobs.values() if job.runs}
+
+    def checkpoints_last_as_long_as_their_job(self):
+        saved = {job.id: job.checkpoints for job in self.model.jobs.values() if job.checkpoints}
+        assert self.driver.checkpoints() == saved
 
     def each_batch_is_counted_truly(self):
         assert {

@@ -7,10 +7,12 @@ from queueworker.errors import (
     DatabaseError,
     DatabaseUnavailable,
     InvalidArguments,
+    InvalidCheckpoint,
     InvalidSetting,
     JobFailed,
     NotFound,
     QueueWorkerError,
+    RunSuperseded,
     SchemaError,
 )
 
@@ -45,6 +47,7 @@ __all__ = [
     "Fail",
     "FailedJob",
     "InvalidArguments",
+    "InvalidCheckpoint",
     "InvalidSetting",
     "Job",
     "JobDefinition",
@@ -53,6 +56,7 @@ __all__ = [
     "PreparedJob",
     "QueueWorkerError",
     "Release",
+    "RunSuperseded",
     "SchemaError",
     "batch",
     "chain",

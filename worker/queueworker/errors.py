@@ -13,6 +13,14 @@ class InvalidArguments(QueueWorkerError, TypeError, ValueError):
     """A job's arguments do not fit its function or cannot be stored. Nothing was enqueued."""
 
 
+class InvalidCheckpoint(QueueWorkerError, ValueError):
+    """A step's name or a value to save breaks a rule. Nothing was saved."""
+
+
+class RunSuperseded(QueueWorkerError):
+    """The job no longer belongs to the run that tried to save. Nothing was saved, and the run should end."""
+
+
 class NotFound(QueueWorkerError, LookupError):
     """There is no job or batch with that id."""
 

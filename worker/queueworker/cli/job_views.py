@@ -20,7 +20,8 @@ def as_json(job: JobInfo) -> dict[str, object]:
     fields = msgspec.structs.asdict(job)
     del fields["args_preview"]
     stored = {name: msgspec.Raw(fields.pop(f"{name}_json") or "null") for name in ("args", "result")}
-    return fields | stored
+    saved = [{"step": it.step, "saved_at": it.saved_at, "value": msgspec.Raw(it.value_json)} for it in job.checkpoints]
+    return fields | stored | {"checkpoints": saved}
 
 
 def listing(jobs: Sequence[JobSummary]) -> Table:

@@ -4,11 +4,12 @@ from queueworker.control.changes import Changes, Preview
 from queueworker.control.control import Control
 from queueworker.control.doctor import Finding
 from queueworker.control.filters import Filter
-from queueworker.storage.people.browse import BatchInfo, JobInfo, JobSummary, Page, RunInfo
+from queueworker.storage.people.browse import BatchInfo, CheckpointInfo, JobInfo, JobSummary, Page, RunInfo
 
 __all__ = [
     "BatchInfo",
     "Changes",
+    "CheckpointInfo",
     "Control",
     "Filter",
     "Finding",

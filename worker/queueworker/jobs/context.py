@@ -1,17 +1,23 @@
 """What code inside a job can see and ask for."""
 
+import threading
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
 
 from queueworker.errors import QueueWorkerError
+from queueworker.jobs.checkpoints import Checkpoints, Store
 from queueworker.rules.call_options import OURS, users_part
 from queueworker.rules.job import ClaimedJob
 from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
+T = TypeVar("T")
+
+_first_use = threading.RLock()
 _COMPLETES = f"{OURS}batch"
 
 
@@ -20,6 +26,8 @@ class Host(Protocol):
 
     @property
     def stopping(self) -> bool: ...
+    @property
+    def store(self) -> Store: ...
     def progress(self, job_id: int, fraction: float, note: str | None) -> None: ...
 
 
@@ -32,6 +40,7 @@ class Job(Struct, gc=False):
     _stopped: bool = False  # by a timeout or a cancel
     _over: bool = False  # its code has returned or raised
     _threads: tuple[int, ...] = ()  # those that are running its code, other than the main thread
+    _checkpoints: Checkpoints | None = None  # from the start if earlier runs have saved any, else from the first use
 
     @property
     def id(self) -> int:
@@ -75,6 +84,46 @@ class Job(Struct, gc=False):
         """Say how far the job is. It never waits for the database, so it can be called in a tight loop."""
         fraction = min(max(float(done) / float(total), 0.0), 1.0) if total else 1.0
         self._host.progress(self.id, round(fraction, 3), note and storable(note[:200]))
+
+    @property
+    def saved(self) -> Any:
+        """What this run or an earlier one last gave to `save`, as plain JSON data. At first it is None."""
+        return self._use_checkpoints().saved
+
+    def save(self, value: object, *, connection: object = None) -> None:
+        """Keep `value` for later runs. It commits with the transaction of `connection`, or else before this returns."""
+        self._use_checkpoints().save(value, connection)
+
+    async def save_async(self, value: object, *, connection: object = None) -> None:
+        await self._use_checkpoints().save_async(value, connection)
+
+    @overload
+    def step(self, name: str, function: Callable[[], object], *, type: type[T], connection: object = None) -> T: ...
+    @overload
+    def step(self, name: str, function: Callable[[], object], *, type: Any = Any, connection: object = None) -> Any: ...
+    def step(self, name: str, function: Callable[[], object], *, type: Any = Any, connection: object = None) -> Any:
+        """Call `function`, unless an earlier run has finished this step. Returns the result, rebuilt as `type`."""
+        return self._use_checkpoints().step(name, function, type, connection)
+
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[[], Awaitable[object]], *, type: type[T], connection: object = None
+    ) -> T: ...
+    @overload
+    async def step_async(
+        self, name: str, function: Callable[[], Awaitable[object]], *, type: Any = Any, connection: object = None
+    ) -> Any: ...
+    async def step_async(
+        self, name: str, function: Callable[[], Awaitable[object]], *, type: Any = Any, connection: object = None
+    ) -> Any:
+        return await self._use_checkpoints().step_async(name, function, type, connection)
+
+    def _use_checkpoints(self) -> Checkpoints:
+        if self._checkpoints:
+            return self._checkpoints
+        with _first_use:  # threads may share the job
+            self._checkpoints = self._checkpoints or Checkpoints(self._claimed, self._host.store, {})
+            return self._checkpoints
 
     def __repr__(self) -> str:
         return f"<Job {self.name} #{self.id}>"

@@ -91,6 +91,7 @@ class ClaimedJob(Struct, array_like=True, gc=False):
     isolate: bool = False
     retrying_for: float = 0.0
     expires_at: float | None = None  # a reading of the worker's monotonic clock, in seconds
+    has_checkpoints: bool = False
 
 
 class Outcome(StrEnum):

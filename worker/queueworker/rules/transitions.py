@@ -36,9 +36,21 @@ class Transition(Struct, frozen=True, kw_only=True):
     delay: float | None = None  # None: keeps its place in line
     failure_reason: str | None = None
     hook: str | None = None
+    # What holds instead if the run has saved a checkpoint. Only the database knows that for sure, so it chooses.
+    if_saved: "Transition | None" = None
 
 
 def decide(job: ClaimedJob, run: Run, policy: Policy) -> Transition:
+    transition = _decide(job, run, policy)
+    if not job.losses and not transition.losses:
+        return transition
+    # A job that gets on is not what kills workers, however many it outlives. A suspect of an OOM still runs alone.
+    cleared = _decide(replace(job, losses=0), run, policy)
+    isolate = cleared.isolate and run.outcome is not Outcome.WORKER_LOST
+    return replace(transition, if_saved=replace(cleared, losses=0, isolate=isolate))
+
+
+def _decide(job: ClaimedJob, run: Run, policy: Policy) -> Transition:
     convicted = _is_convicted(job, run)
     outcome = Outcome.OOM_KILLED if convicted and run.outcome is Outcome.OOM_SUSPECT else run.outcome
     unchanged = Transition(

@@ -12,12 +12,13 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from time import monotonic_ns
+from time import monotonic_ns, sleep
 from typing import Any
 
 from queueworker.jobs.context import Job, running
 from queueworker.jobs.encoding import encode_result
 from queueworker.rules.call_options import timeout_of
+from queueworker.rules.checkpoints import Checkpoint, superseded
 from queueworker.rules.job import ClaimedJob, Outcome
 from queueworker.rules.transitions import decide
 from queueworker.runtime.children.failures import TimedOut, explain
@@ -25,7 +26,7 @@ from queueworker.runtime.children.runners import Program, Runner
 from queueworker.runtime.stacks import describe_place
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.schedules import in_code
-from queueworker.storage.workers import claims, declarations, registry, upkeep
+from queueworker.storage.workers import checkpoints, claims, declarations, registry, upkeep
 from queueworker.storage.workers.claims import ClaimRequest
 from queueworker.storage.workers.registry import Registration
 from queueworker.storage.workers.results import Results, record
@@ -141,6 +142,26 @@ async def _with_timeout(runner: Runner, job: Job) -> Any:
         raise TimedOut(f"Timed out after {seconds:g} s.\n\n{where}") from None
 
 
+class _Store:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        while (fates := self._pool.call(checkpoints.save, [checkpoint])) == ["locked"]:
+            sleep(0.01)
+        if fates == ["refused"]:
+            raise superseded(checkpoint.job_id)
+
+    async def save_async(self, checkpoint: Checkpoint) -> None:
+        await asyncio.to_thread(self.save, checkpoint)
+
+    def load(self, job: ClaimedJob) -> dict[str, str]:
+        return self._pool.call(checkpoints.load, job.id)
+
+    async def load_async(self, job: ClaimedJob) -> dict[str, str]:
+        return await asyncio.to_thread(self.load, job)
+
+
 class _Host:
     """Writes progress at once, since there is no supervisor to do it later."""
 
@@ -149,6 +170,7 @@ class _Host:
     def __init__(self, pool: Pool, claim: int) -> None:
         self._pool = pool
         self._claim = claim
+        self.store = _Store(pool)
         self._last_report: Report | None = None
 
     def progress(self, job_id: int, fraction: float, note: str | None) -> None:

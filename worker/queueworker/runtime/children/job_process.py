@@ -8,6 +8,7 @@ from typing import Any
 from queueworker.jobs.context import Job, running
 from queueworker.rules import flight_record
 from queueworker.runtime.children import stack_dumps, stopping
+from queueworker.runtime.children.errands import Errands
 from queueworker.runtime.children.event_loop import has_unfinished_tasks, process_loop, run_to_its_end
 from queueworker.runtime.children.reporter import Reporter
 from queueworker.runtime.children.runners import Program, Runner
@@ -20,12 +21,14 @@ from queueworker.runtime.ipc.messages import STOP_SIGNAL, Handover, Nudge, Ready
 
 
 class JobProcess:
-    def __init__(self, program: Program, channel: Channel, board: Board, flight_recorder: FlightRecorder) -> None:
+    def __init__(
+        self, program: Program, channel: Channel, answers: Channel, board: Board, flight_recorder: FlightRecorder
+    ) -> None:
         self._program = program
         self._channel = channel
         self._board = board
         self._flight_recorder = flight_recorder
-        self._reporter = Reporter(channel, board, program.runners)
+        self._reporter = Reporter(channel, board, program.runners, Errands(channel, answers))
         self._task: asyncio.Task[Any] | None = None  # of an async job that has the process to itself
 
     def serve(self, stack_pipe: int) -> None:

@@ -8,6 +8,7 @@ from time import monotonic_ns
 
 from msgspec.structs import replace
 
+from queueworker.jobs.checkpoints import Store
 from queueworker.jobs.context import Job
 from queueworker.jobs.encoding import encode_result
 from queueworker.rules.job import Outcome
@@ -22,7 +23,8 @@ Report = tuple[int, int, int] | Returned | Ended | Stopped  # a tuple is a plain
 
 
 class Reporter:
-    def __init__(self, channel: Channel, board: Board, runners: Mapping[str, Runner]) -> None:
+    def __init__(self, channel: Channel, board: Board, runners: Mapping[str, Runner], store: Store) -> None:
+        self.store = store
         self.channel = channel
         self.board = board
         self._runners = runners

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from queueworker.jobs.app import App
+from queueworker.jobs.checkpoints import Checkpoints
 from queueworker.jobs.context import FailedJob, Job
 from queueworker.jobs.lost_connection import ReleaseOnLostConnection
 from queueworker.jobs.middleware import Middleware, check_fit, is_async, wrap
@@ -105,18 +106,31 @@ def _runner(
         built_in = ReleaseOnLostConnection(options.lost_connection_delay, options.lost_connection_errors)
         run = built_in.around_async(run) if is_coroutine else built_in.around(run)
     kind = JobKind(replace(options.policy, has_hook=has_hook), is_coroutine, options.restart_after)
-    return Runner(kind, _unless_expired(run), options.retry_on)
+    return Runner(kind, _starting(run, is_coroutine), options.retry_on)
 
 
-def _unless_expired(run: Callable[[Job], Any]) -> Callable[[Job], Any]:
-    """A claimed job may still wait: behind other jobs, for a seat, or for a process to start."""
+def _starting(run: Callable[[Job], Any], is_coroutine: bool) -> Callable[[Job], Any]:
+    """What comes before any of the app's code: a look at the deadline, and reading what earlier runs have saved."""
 
-    def checked(job: Job) -> Any:
-        if (expires_at := job._claimed.expires_at) and monotonic() >= expires_at:
-            raise Expired
+    def resume(job: Job) -> Any:
+        store = job._host.store
+        job._checkpoints = Checkpoints(job._claimed, store, store.load(job._claimed))
         return run(job)
 
-    return checked
+    async def resume_async(job: Job) -> Any:
+        store = job._host.store
+        job._checkpoints = Checkpoints(job._claimed, store, await store.load_async(job._claimed))
+        return await run(job)
+
+    def start(job: Job) -> Any:
+        # A claimed job may still wait: behind other jobs, for a seat, or for a process to start.
+        if (expires_at := job._claimed.expires_at) and monotonic() >= expires_at:
+            raise Expired
+        if job._claimed.has_checkpoints:
+            return resume_async(job) if is_coroutine else resume(job)
+        return run(job)
+
+    return start
 
 
 def _call_job(function: Callable[..., Any], decode: Callable[[bytes], dict[str, Any]]) -> Callable[[Job], Any]:

@@ -173,7 +173,7 @@ class Template:
                 os.read(woken, 4096)
                 self._reap()
             if self.channel.socket.fileno() in ready:
-                request, descriptors, _, _ = socket.recv_fds(self.channel.socket, FORK_REQUEST.size, 2)
+                request, descriptors, _, _ = socket.recv_fds(self.channel.socket, FORK_REQUEST.size, 3)
                 if not request:
                     return
                 [slot] = FORK_REQUEST.unpack(request)
@@ -220,7 +220,8 @@ class Template:
         if slot == DSN_PROCESS:
             serve_dsn(self._dsn or "", channel)
         else:
-            JobProcess(program, channel, self.boards[slot], self.flight_recorder).serve(descriptors[1])
+            answers = Channel(socket.socket(fileno=descriptors[2]))
+            JobProcess(program, channel, answers, self.boards[slot], self.flight_recorder).serve(descriptors[1])
 
 
 def _kill_group(pid: int) -> None:

@@ -4,6 +4,7 @@ import signal
 
 from msgspec import Struct
 
+from queueworker.rules.checkpoints import Checkpoint
 from queueworker.rules.job import ClaimedJob, Run
 
 
@@ -83,6 +84,28 @@ class Progress(Struct, tag=True):
     note: str | None
 
 
+class Errand(Struct, tag=True):
+    """Job process to supervisor: save this checkpoint, or without one, load those of the job."""
+
+    number: int
+    job_id: int
+    claim: int
+    checkpoint: Checkpoint | None = None
+
+
+class Answer(Struct, array_like=True):
+    number: int  # of its errand
+    checkpoints: dict[str, str] = {}
+    refused: bool = False  # the job no longer belongs to the run
+    error: tuple[str, str | None] | None = None  # what the database said, and its SQLSTATE
+
+
+class Answers(Struct, tag=True):
+    """Supervisor to job process, on the socket for answers."""
+
+    answers: list[Answer]
+
+
 class Nudge(Struct, tag=True):
     """Job process to supervisor: look at the board."""
 
@@ -91,7 +114,20 @@ class Nudge(Struct, tag=True):
 
 
 Message = (
-    Born | Ready | Handover | BeganLate | StopJob | Stopping | Stopped | Gone | Ended | Returned | Progress | Nudge
+    Born
+    | Ready
+    | Handover
+    | BeganLate
+    | StopJob
+    | Stopping
+    | Stopped
+    | Gone
+    | Ended
+    | Returned
+    | Progress
+    | Errand
+    | Answers
+    | Nudge
 )
 
 # Supervisor to job process: dump your stack, and raise in the job that the board names.

@@ -17,6 +17,7 @@ from queueworker.rules import handout
 from queueworker.rules.job import Outcome, Run
 from queueworker.runtime.settings import Settings
 from queueworker.runtime.supervisor.bell import Bell
+from queueworker.runtime.supervisor.checkpointer import Checkpointer
 from queueworker.runtime.supervisor.claimer import Claimer
 from queueworker.runtime.supervisor.delivery import Delivery
 from queueworker.runtime.supervisor.dispatcher import Dispatcher
@@ -58,7 +59,7 @@ class Supervisor:
         self._selector.register(self._bell, selectors.EVENT_READ)
 
         connect = partial(Database, dsn, deadline=min(max(settings.lease / 3, 3), 10), lease=settings.lease)
-        # Results and the lease have a connection to themselves, so that no slow claim or duty can delay them.
+        # Results, checkpoints and the lease have their own connection, so that no slow claim or duty can delay them.
         self._outbound, self._inbound = Link(connect(), self._bell), Link(connect(), self._bell, worker.queues)
         self.metrics = metrics = Metrics(worker.queues, worker.pool)
         self._trial = Trial(self._inbound, worker, halt_on_failures=settings.halt_on_failures)
@@ -69,6 +70,7 @@ class Supervisor:
         self._dispatcher = Dispatcher(shape, kinds, processes, recorder, statistics)
         self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._trial)
         self._delivery = Delivery(self._outbound, recorder, metrics, worker.name, settings.keep_succeeded)
+        self._checkpointer = Checkpointer(self._outbound, processes.slots)
         self._lease = Lease(self._outbound, worker, statistics)
         self._duties = Duties(self._inbound, worker, processes, statistics)
 
@@ -119,6 +121,7 @@ class Supervisor:
         self._dispatcher.hand_out(self._delivery.empty)
         if self._taking_jobs and self._lease.live and not self._delivery.congested:
             self._claimer.ask(now, self._delivery.empty)
+        self._checkpointer.carry_on(now)
         self._delivery.send(now)
         if self._registered:
             self._lease.keep(now, self._recorder.claims, self._claimer.awaited, self._processes.memory)
@@ -132,7 +135,8 @@ class Supervisor:
 
     def _time_to_wait(self) -> float:
         """A step that was already due in the last turn is waiting for something else, which will ring."""
-        times = self._claimer.due, self._delivery.due, self._lease.due, self._trial.due, self._duties.due
+        steps = self._claimer, self._checkpointer, self._delivery, self._lease, self._trial, self._duties
+        times = (step.due for step in steps)
         return max(0.0, min(self._next_round(), *(time for time in times if time > self._now), math.inf) - monotonic())
 
     def _next_round(self) -> float:

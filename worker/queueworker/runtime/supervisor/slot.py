@@ -3,7 +3,7 @@
 import math
 import os
 import signal
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
@@ -22,6 +22,7 @@ from queueworker.runtime.ipc.messages import (
     BeganLate,
     Born,
     Ended,
+    Errand,
     Gone,
     Handover,
     Nudge,
@@ -81,6 +82,7 @@ class Slot:
         self.stops: dict[int, Stop] = {}
         self.peaks: dict[int, int] = {}
         self.progress: dict[int, Progress] = {}
+        self.errands: deque[Errand] = deque()
         self.restart_requested = False
         self._board = board
         self._recorder = recorder
@@ -147,6 +149,8 @@ class Slot:
                     self._recorder.returned(self._release([job_id])[0], message, self.peaks.pop(job_id, 0))
                 case Progress(job_id) if job_id in self.jobs:
                     self.progress[job_id] = message
+                case Errand():
+                    self.errands.append(message)
                 case Stopping(job_id, where) if job_id in self.stops:
                     self.stops[job_id].where = where
                 case Stopped(job_id, where):

@@ -39,12 +39,19 @@ def on_sqlalchemy(given: object, needs_transaction: bool) -> Iterator[Run]:
     if not isinstance(connection, Connection):
         raise _not_a_transaction(given)
     _require_postgresql(connection.dialect.name)
-    if needs_transaction and getattr(connection.connection.dbapi_connection, "autocommit", False):
+    if needs_transaction and is_sqlalchemy_in_autocommit(connection):
         raise InvalidSetting(
             "the connection is in AUTOCOMMIT mode, and these jobs need a transaction; use another, or pass none"
         )
     # The brackets keep SQLAlchemy from reading a following cast as part of the name.
     yield lambda sql, params: connection.execute(text(_PLACEHOLDER.sub(r"(:p\1)", sql)), _by_name(params)).all()
+
+
+def is_sqlalchemy_in_autocommit(given: Any) -> bool:
+    from sqlalchemy import Connection
+
+    connection = given if isinstance(given, Connection) else given.connection()
+    return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
 
 
 async def with_sync_sqlalchemy(given: object, function: Callable[[object], T]) -> T:

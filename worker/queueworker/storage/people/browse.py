@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 from msgspec import Struct
 
+from queueworker.rules.checkpoints import CURSOR
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 
@@ -73,11 +74,32 @@ class RunInfo(Struct, frozen=True):
     memory_limit: int | None
 
 
+class CheckpointInfo(Struct, frozen=True):
+    step: str | None  # None for the value of `job.save`
+    saved_at: datetime
+    value_json: str
+
+    @property
+    def value(self) -> Any:
+        return msgspec.json.decode(self.value_json)
+
+
 class JobInfo(JobSummary, frozen=True):
     error: str | None
     args_json: str
     result_json: str | None
     runs: list[RunInfo]
+    checkpoints: list[CheckpointInfo]  # oldest first
+
+    @property
+    def saved(self) -> Any:
+        """What the job's next run would find in `job.saved`."""
+        return next((checkpoint.value for checkpoint in self.checkpoints if checkpoint.step is None), None)
+
+    @property
+    def steps(self) -> dict[str, Any]:
+        """The results of the steps that it has finished, by name."""
+        return {checkpoint.step: checkpoint.value for checkpoint in self.checkpoints if checkpoint.step}
 
     @property
     def args(self) -> dict[str, Any]:
@@ -169,7 +191,11 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
         """,
         (job_id,),
     )
-    fields: list[Any] = [*rows[0], [RunInfo(*run) for run in reversed(runs)]]
+    saved = database.query(
+        "SELECT nullif(name, %s::text), saved_at, value FROM queueworker.checkpoint WHERE job_id = %s ORDER BY 2",
+        (CURSOR, job_id),
+    )
+    fields: list[Any] = [*rows[0], [RunInfo(*run) for run in reversed(runs)], [CheckpointInfo(*row) for row in saved]]
     return JobInfo(*fields)
 
 

@@ -43,6 +43,7 @@ BEGIN
     SELECT coalesce(array_agg(id), '{}'), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL) INTO v_ids, v_next FROM gone;
     PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_ids);
+    DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_ids);
     RETURN v_ids;
 END $$;
 

@@ -45,6 +45,9 @@ BEGIN
     SET run_at = v_run_at, waits_for = j.waits_for, priority = greatest(priority, c.priority), contended = contended OR NOT c.holds,
         args = CASE WHEN v_debounced THEN c.args ELSE args END, meta = CASE WHEN v_debounced THEN c.meta ELSE meta END
     WHERE id = p_id;
+    IF v_debounced AND j.has_runs THEN  -- the call asks for a whole run, and what was saved is from before it
+        DELETE FROM queueworker.checkpoint WHERE job_id = p_id;
+    END IF;
     -- Workers pass over a locked job, and a stream of calls keeps it locked most of the time. So the calls help it on.
     IF j.waits_for IS NULL THEN
         PERFORM queueworker.wake(j.queue);

@@ -77,7 +77,8 @@ CREATE FUNCTION routine.describe(j queueworker.job) RETURNS text LANGUAGE plpgsq
 BEGIN
     RETURN json_build_array(
         j.id, coalesce(j.claim_id, 0), j.name, j.queue, 0, '', j.batch_id, NULL, j.attempts, j.exceptions,
-        j.losses, j.isolate, coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0)
+        j.losses, j.isolate, coalesce(date_part('epoch', statement_timestamp() - j.first_started_at), 0), NULL,
+        j.has_runs AND EXISTS (SELECT FROM queueworker.checkpoint WHERE job_id = j.id)
     );
 END $$;
 

@@ -88,6 +88,7 @@ BEGIN
         INSERT INTO queueworker.expiry (expires_at, job_ids) VALUES (statement_timestamp() + p_keep, v_ids);
     ELSIF v_with_runs IS NOT NULL THEN
         DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
+        DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_with_runs);
     END IF;
     RETURN coalesce(cardinality(v_ids), 0);
 END $$;
@@ -96,7 +97,7 @@ END $$;
 CREATE TYPE routine.transition AS (
     id bigint, claim bigint, outcome text, error text, started bigint, ended bigint, peak_memory bigint,
     attempts integer, exceptions integer, losses integer, isolate boolean, queue text, delay double precision,
-    failure_reason text, hook text
+    failure_reason text, hook text, if_saved json
 );
 
 -- running -> waiting or timed, or cancelled if that was asked for. Without a delay the job keeps its place in line.
@@ -197,6 +198,9 @@ DECLARE
     v_ended timestamptz := coalesce(routine.moment(t.ended, p_clock), statement_timestamp());
     v_applied boolean;
 BEGIN
+    IF t.if_saved IS NOT NULL AND routine.has_saved(t.id, t.claim) THEN
+        t := json_populate_record(NULL::routine.transition, t.if_saved);
+    END IF;
     SELECT c.claimed_at, c.worker_id, (SELECT name FROM queueworker.worker WHERE id = c.worker_id) AS worker
     INTO v_claim FROM queueworker.claim c WHERE c.id = t.claim;
     v_started := coalesce(routine.moment(t.started, p_clock), v_claim.claimed_at, v_ended);

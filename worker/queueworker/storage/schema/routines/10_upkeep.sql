@@ -97,6 +97,7 @@ BEGIN
     INTO v_with_runs, v_next FROM gone;
     PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
+    DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.limit_start WHERE expires_at < now() AND expires_at + spread < now();
     DELETE FROM queueworker.last_turn WHERE claimed_at < now() - interval '7 days';
     PERFORM routine.recheck_successors();

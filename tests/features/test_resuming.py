@@ -1,0 +1,62 @@
+"""Steps and saves, in real workers."""
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+RECEIPT = "Receipt(day=datetime.date(2030, 1, 2))"
+
+
+@pytest.fixture
+def jobs(load_app):
+    return load_app("resuming")
+
+
+def test_an_import_that_is_killed_twenty_times_writes_each_row_once(jobs, workers, sql):
+    sql.rows("CREATE TABLE imported (n integer)")
+    job = jobs.import_rows.enqueue(seed=1)
+
+    workers.drain("resuming", concurrency=1)
+
+    assert (sql.job(job.id).state, sql.outcomes(job.id)) == ("succeeded", ["crashed"] * 20)
+    assert sql.value("SELECT array_agg(n ORDER BY n) FROM imported") == list(range(jobs.ROWS))
+    assert sql.value("SELECT count(*) FROM queueworker.pending_checkpoint") == 0
+
+
+@pytest.mark.parametrize("flags", [{"async_concurrency": 1}, {"threads": 4, "async_concurrency": 4}])
+def test_a_second_run_gets_what_the_first_saved_without_a_connection(jobs, workers, control, ledger, flags):
+    keys = [f"k{n}" for n in range(6)]
+    enqueued = [(jobs.two_runs, jobs.two_runs_async)[n % 2].enqueue(key) for n, key in enumerate(keys)]
+    endless = jobs.saves_for_ever.options(priority=-1).enqueue()
+
+    workers.drain("resuming", concurrency=2, **flags)
+
+    assert [control.wait(job.id) for job in enqueued] == [[RECEIPT, RECEIPT]] * 6
+    assert sorted(ledger.keys("step")) == keys
+    info = control.get(enqueued[1].id)
+    assert info.steps == {"first": {"day": "2030-01-02"}, "on the loop": "k1", "in a thread": "k1"}
+    assert info.saved == RECEIPT
+    assert control.get(endless.id).failure_reason == "timeout"
+
+
+def test_a_save_waits_out_an_outage_and_a_lock_and_is_refused_after_a_rescue(
+    jobs, workers, control, ledger, proxy, sql
+):
+    ids = {key: jobs.saves_at_gate.enqueue(key).id for key in ("outage", "locked", "rescued")}
+    worker = workers.start("resuming", dsn=proxy.dsn, concurrency=1, threads=3)
+    ledger.wait_for("start", count=3)
+    sql.rows("UPDATE queueworker.job SET claim_id = 1 WHERE id = %s", ids["rescued"])
+    with jobs.connect() as locker:
+        locker.execute("SELECT FROM queueworker.job WHERE id = %s FOR UPDATE", (ids["locked"],))
+        proxy.cut(refuse_new=True)
+        for key in ids:
+            ledger.open_gate(key)
+        ledger.wait_for("saving", count=3)
+        wait_until(lambda: worker.status("/readyz") == 503, "the worker to notice the outage")
+        assert not ledger.keys("saved")
+
+        proxy.restore()
+        ledger.wait_for("saved", "outage")
+        ledger.wait_for("refused", "rescued")
+        assert [control.get(job_id).saved for job_id in ids.values()] == ["outage", None, None]
+    ledger.wait_for("saved", "locked")
