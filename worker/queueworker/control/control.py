@@ -2,11 +2,12 @@ import asyncio
 import builtins
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import msgspec
+from msgspec import UNSET
 
 from queueworker.control import changes
 from queueworker.control.changes import Changes, OnProgress, Preview
@@ -18,7 +19,7 @@ from queueworker.rules.call_options import stored_meta
 from queueworker.rules.encoding import encode_without_annotations, refusal
 from queueworker.rules.models import load_model
 from queueworker.rules.names import DEFAULT_QUEUE, check_job_name, check_queue
-from queueworker.rules.new_job import MAX_PRIORITY, NewJob, Placement
+from queueworker.rules.new_job import MAX_PRIORITY, Enqueued, NewJob, Placement
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.connections.sources import Dsn
 from queueworker.storage.people import browse, commands
@@ -28,9 +29,16 @@ from queueworker.storage.producers.enqueue import insert
 from queueworker.storage.workers import upkeep
 from queueworker.units import Duration, parse_duration
 
+T = TypeVar("T")
+
+
+def _no_code(name: str) -> Any:
+    raise KeyError(name)
+
 
 class Control:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, result_type: Callable[[str], Any] = _no_code) -> None:
+        self._result_type = result_type
         self.fleet = Fleet(pool)
         self._pool = pool
         self._call = pool.call
@@ -139,20 +147,41 @@ class Control:
         """At least one finding for each check. A database that cannot be reached is a finding too."""
         return builtins.list(examine(self._pool, parse_duration(snapshot_age)))
 
-    def wait(self, job_id: int, *, timeout: Duration | None = None, type: Any = Any) -> Any:
-        """The job's return value, rebuilt as `type`. Raises JobFailed, or TimeoutError."""
-        for delay in _polls(job_id, timeout):
-            time.sleep(delay)
-            if self._has_ended(job_id):
-                break
-        return _result(self.get(job_id), type)
+    @overload
+    def wait(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: type[T]) -> T: ...
+    @overload
+    def wait(self, job_id: Enqueued[Coroutine[Any, Any, T]], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    def wait(self, job_id: Enqueued[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    def wait(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = ...) -> Any: ...
+    def wait(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = UNSET) -> Any:
+        """The job's return value, rebuilt as `type`. Raises JobFailed, or TimeoutError.
 
-    async def wait_async(self, job_id: int, *, timeout: Duration | None = None, type: Any = Any) -> Any:
-        for delay in _polls(job_id, timeout):
-            await asyncio.sleep(delay)
-            if await asyncio.to_thread(self._has_ended, job_id):
+        Given what `enqueue` returned, and not an id, `type` is by default what the job's function returns.
+        """
+        number = job_id.id if isinstance(job_id, Enqueued) else job_id
+        for delay in _polls(number, timeout):
+            time.sleep(delay)
+            if self._has_ended(number):
                 break
-        return _result(await asyncio.to_thread(self.get, job_id), type)
+        return self._result(self.get(number), job_id, type)
+
+    @overload
+    async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: type[T]) -> T: ...
+    @overload
+    async def wait_async(self, job_id: Enqueued[Coroutine[Any, Any, T]], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def wait_async(self, job_id: Enqueued[T], *, timeout: Duration | None = None) -> T: ...
+    @overload
+    async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = ...) -> Any: ...
+    async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = UNSET) -> Any:
+        number = job_id.id if isinstance(job_id, Enqueued) else job_id
+        for delay in _polls(number, timeout):
+            await asyncio.sleep(delay)
+            if await asyncio.to_thread(self._has_ended, number):
+                break
+        return self._result(await asyncio.to_thread(self.get, number), job_id, type)
 
     def pause(self, queue: str) -> None:
         """Workers claim nothing more from the queue. Jobs can still be enqueued."""
@@ -184,6 +213,27 @@ class Control:
     def _change(self, action: Action, ids: Sequence[int], on_progress: OnProgress | None, filter: Filter) -> Changes:
         return self.apply(action, ids or self.preview(action, **filter).ids, on_progress=on_progress, **filter)
 
+    def _result(self, job: JobInfo, asked_for: int | Enqueued, kind: Any) -> Any:
+        if job.state != "succeeded":
+            raise JobFailed(f"job {job.id} is {job.state}: {job.error_summary}", job.failure_reason, job.error)
+        if job.error:
+            raise QueueWorkerError(f"job {job.id} succeeded, but has no result. {job.error}")
+        if kind is UNSET:
+            kind = self._annotated_result(job.name) if isinstance(asked_for, Enqueued) else Any
+        try:
+            return msgspec.json.decode(job.result_json or "null", type=kind, dec_hook=load_model)
+        except msgspec.ValidationError as error:
+            raise QueueWorkerError(f"the result of job {job.id} does not fit the type: {error}") from None
+
+    def _annotated_result(self, name: str) -> Any:
+        try:
+            return msgspec.json.Decoder(self._result_type(name)).type
+        except KeyError:
+            problem = "this control is not that of its app"
+        except (NameError, TypeError) as error:
+            problem = f"its annotation cannot be used ({error})"
+        raise InvalidSetting(f"the type of the result of {name} is unknown, because {problem}; pass `type=`")
+
     def _has_ended(self, job_id: int) -> bool:
         return not self._call(browse.is_unfinished, check_id(job_id))
 
@@ -204,14 +254,3 @@ def _polls(job_id: int, timeout: Duration | None) -> Iterator[float]:
     while (left := deadline - time.monotonic()) > 0:
         yield min(left, delay := min(delay * 1.5, 0.25))
     raise TimeoutError(f"job {job_id} has not ended within {seconds:g} s")
-
-
-def _result(job: JobInfo, kind: Any) -> Any:
-    if job.state != "succeeded":
-        raise JobFailed(f"job {job.id} is {job.state}: {job.error_summary}", job.failure_reason, job.error)
-    if job.error:
-        raise QueueWorkerError(f"job {job.id} succeeded, but has no result. {job.error}")
-    try:
-        return msgspec.json.decode(job.result_json or "null", type=kind, dec_hook=load_model)
-    except msgspec.ValidationError as error:
-        raise QueueWorkerError(f"the result of job {job.id} does not fit the type: {error}") from None

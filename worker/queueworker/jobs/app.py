@@ -14,7 +14,7 @@ from queueworker.jobs.options import JobOptions, check, resolve
 from queueworker.jobs.producer import Producer
 from queueworker.jobs.schedules import Schedules
 from queueworker.jobs.script_names import possible_names
-from queueworker.jobs.signatures import check_hook
+from queueworker.jobs.signatures import check_hook, result_type
 from queueworker.rules.names import check_job_name
 from queueworker.rules.new_job import Enqueued
 from queueworker.storage.connections.sources import Dsn
@@ -66,7 +66,14 @@ class App:
         """For looking at jobs and changing them, on the app's own connections."""
         from queueworker.control import Control  # it brings in psycopg
 
-        return Control(self.producer.pool)
+        return Control(self.producer.pool, self._result_type)
+
+    def _result_type(self, name: str) -> Any:
+        """Raises KeyError for a job of another app. A script's job may go by the name that workers know it by."""
+        in_scripts = (job for job in self.definitions.values() if name in possible_names(job.function))
+        if job := self.definitions.get(name) or next(in_scripts, None):
+            return result_type(job.function)
+        raise KeyError(name)
 
     @property
     def schedules(self) -> Schedules:

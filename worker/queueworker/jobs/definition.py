@@ -57,10 +57,10 @@ def common_connection(jobs: Sequence[PreparedJob], connection: object) -> object
     return next(iter(connections.values()), None)
 
 
-class Enqueuer(Generic[P]):
+class Enqueuer(Generic[P, R]):
     """A job with the options of one call to `.options()`."""
 
-    def __init__(self, definition: JobDefinition[P, Any], placement: Placement, connection: object) -> None:
+    def __init__(self, definition: JobDefinition[P, R], placement: Placement, connection: object) -> None:
         self._definition = definition
         self._placement = placement
         self._connection = connection
@@ -83,7 +83,7 @@ class Enqueuer(Generic[P]):
         expires: Duration | None = None,
         meta: Mapping[str, str] | None = None,
         **unknown: Never,
-    ) -> Enqueuer[P]:
+    ) -> Enqueuer[P, R]:
         """With a `connection`, the job commits or rolls back with that connection's transaction."""
         try:
             if unknown:
@@ -104,14 +104,14 @@ class Enqueuer(Generic[P]):
             placement = replace(placement, meta=definition.producer.meta(placement.meta))
         return PreparedJob(placement, encoded, definition.producer, self._connection)
 
-    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued[R]:
         return self._definition.producer.insert([self.prepare(*args, **kwargs)], self._connection)[0]
 
-    async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued:
+    async def enqueue_async(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued[R]:
         return (await self._definition.producer.insert_async([self.prepare(*args, **kwargs)], self._connection))[0]
 
 
-class JobDefinition(Enqueuer[P], Generic[P, R]):
+class JobDefinition(Enqueuer[P, R]):
     """What `@app.job` returns. Calling it runs the function here and now."""
 
     def __init__(self, function: Callable[P, R], name: str, settings: Options, producer: Producer) -> None:

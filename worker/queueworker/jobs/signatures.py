@@ -1,7 +1,8 @@
 """What users' functions must look like, checked at import and not when the first job runs."""
 
 import inspect
-from collections.abc import Callable
+import typing
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from queueworker.errors import InvalidSetting
@@ -23,6 +24,14 @@ def check_job_function(function: Callable[..., Any]) -> None:
 def check_hook(hook: Callable[..., object], owner: str) -> None:
     if not takes(hook, 1):
         raise InvalidSetting(f"{owner}: an on_failure hook takes one argument, the failed job")
+
+
+def result_type(function: Callable[..., Any]) -> Any:
+    """What the function is annotated to return, or for an async one, to give when it is awaited."""
+    original = inspect.unwrap(function)
+    holder = type("Hints", (), {"__annotations__": {"result": inspect.get_annotations(original).get("return", Any)}})
+    kind = typing.get_type_hints(holder, getattr(original, "__globals__", {}), {}, include_extras=True)["result"]
+    return typing.get_args(kind)[-1] if typing.get_origin(kind) in (Awaitable, Coroutine) else kind
 
 
 def takes(function: Callable[..., object], arguments: int) -> bool:

@@ -2,9 +2,18 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from msgspec import Struct
+
+if TYPE_CHECKING:  # typing has defaults only from Python 3.13 on
+    from typing_extensions import TypeVar
+
+    R_co = TypeVar("R_co", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    R_co = TypeVar("R_co", covariant=True)
 
 MAX_ARGS_BYTES = 16 * 1024 * 1024
 MAX_KEY_BYTES = 1000
@@ -42,8 +51,11 @@ class NewBatch(Struct, frozen=True):
     completions: Mapping[Occasion, NewJob]
 
 
-class Enqueued(Struct, frozen=True, gc=False):
-    """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of its twin."""
+class Enqueued(Struct, Generic[R_co], frozen=True, gc=False):
+    """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of its twin.
+
+    The type parameter is what the job's function returns, and so what `control.wait` gives.
+    """
 
     id: int
     duplicate: bool = False
