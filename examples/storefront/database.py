@@ -32,6 +32,14 @@ class Order(Base):
     placed_at: Mapped[datetime] = mapped_column(DateTime(timezone=True), server_default=func.now())
 
 
+class Delivery(Base):
+    __tablename__ = "deliveries"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    sku: Mapped[str]
+    quantity: Mapped[int]
+
+
 @functools.cache
 def engine() -> Engine:
     """Made on first use, so that importing the app leaves it safe to fork."""

@@ -1,13 +1,16 @@
 """What the shop does in the background."""
 
+import csv
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import islice
+from pathlib import Path
 
 from sqlalchemy import func, select
 
 from queueworker import App, Fail, FailedJob, current_job
 from storefront import database, services
-from storefront.database import Order, Product, transaction
+from storefront.database import Delivery, Order, Product, transaction
 
 OWNER = "owner@example.com"
 
@@ -55,6 +58,21 @@ def announce_import() -> None:
     assert batch_id is not None
     batch = app.control.batch(batch_id)
     services.send_mail(OWNER, f"Imported {batch.succeeded} of {batch.total} products")
+
+
+@app.job(priority=-1, timeout="2h")
+def import_deliveries(path: Path) -> int:
+    """Adds a supplier's file of `sku,quantity` lines. After a deploy it goes on, and counts no line twice."""
+    job = current_job()
+    done: int = job.saved or 0
+    with path.open(newline="") as file:
+        lines = islice(csv.reader(file), done, None)
+        while chunk := list(islice(lines, 1000)):
+            done += len(chunk)
+            with transaction() as session:
+                session.add_all(Delivery(sku=sku, quantity=int(quantity)) for sku, quantity in chunk)
+                job.save(done, connection=session)  # commits with the lines, or not at all
+    return done
 
 
 @app.job(cron="0 7 * * *", timezone="Europe/Paris")

@@ -25,7 +25,7 @@ from pydantic import BaseModel
 from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
-from queueworker import current_job
+from queueworker import Release, current_job
 from tests.docs.manual import PAGES, blocks
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
@@ -245,6 +245,25 @@ def test_a_chain_runs_in_order_and_a_cancelled_batch_reports_trouble(reader, app
     reader.run(app=app, import_row=stub(app, "import_row", lambda n: None), **completions)
     assert ended(job_queue.drain(app)) == [("report_trouble", "succeeded")]
     assert app.control.batch(reader.enqueued.id).cancelled == 100_000
+
+
+@follows("docs/resuming.md")
+def test_jobs_go_on_where_their_last_run_stopped(reader, job_queue):
+    dsn, encode = os.environ["QUEUEWORKER_DSN"], Mock(return_value="1.mp4")
+    reader.run(encode=encode, upload=Mock(side_effect=[Release, "/1.mp4"]), announce=lambda url: None)
+    reader.run(psycopg=psycopg, dsn=dsn)
+    reader.run(download=lambda url: asyncio.sleep(0, 5))
+    with closing(Sql(dsn)) as sql, closing(reader.app) as app:
+        sql.rows("CREATE TABLE imported (line text)")
+        published, mirrored = reader.publish.enqueue(1), reader.mirror.enqueue("/1.mp4")
+        reader.import_rows.enqueue(["row"] * 1500)
+        job_queue.drain(app)
+        reader.run(job_id=mirrored.id)
+
+        assert (app.control.wait(published), encode.call_count) == ("/1.mp4", 1)
+        assert sql.value("SELECT count(*) FROM imported") == 1500
+        assert (reader.info.steps, reader.info.saved) == ({"download": 5}, {"verified": True})
+        sql.rows("DROP TABLE imported")
 
 
 @follows("docs/testing.md")
