@@ -19,6 +19,8 @@ app.enqueue_many(rated.prepare(f"rated {n}") for n in range(3))
 
 for key, body in {"newline": b'{\n"a": 1\n}', "a": b'"a"', "b": b'"b"'}.items():
     unique.options(queue="paused").enqueue(key, Raw(body))
+for key in ("on offer", "behind it"):
+    limited.options(queue="paused").enqueue(key, 2, Raw(b"0"))
 limited.options(delay="1h").enqueue("NUL", 1, Raw(rb'"\u0000"'))
 
 chain(note.prepare("chain 1"), in_an_hour.prepare("chain 2"), in_two_hours.prepare("chain 3")).enqueue()

@@ -48,6 +48,7 @@ def fill(stage, old):
     wait_for(stage, "member 2", state="failed")
     wait_for(stage, "failed 3", state="cancelled")
     wait_for(stage, "running", progress=0.5)
+    wait_for(stage, "on offer", held_for=None)
     assert worker.stop() == 0
     busy.kill_all()
     end_leases(stage)
@@ -67,8 +68,12 @@ def test_a_full_database_says_the_same_afterwards_and_its_work_finishes(at_versi
     assert [sql.rows(view) for view in VIEWS] == views
     for table, before in rows.items():
         kept = before[0].keys() - REPLACED.get(table, set())
-        after = contents(sql, RENAMED.get(table, table))
-        assert [{c: row[c] for c in kept} for row in after] == [{c: row[c] for c in kept} for row in before], table
+        old_rows, new_rows = (
+            [{c: row[c] for c in kept} for row in each] for each in (before, contents(sql, RENAMED.get(table, table)))
+        )
+        if table == "limit_check":  # the migration adds some
+            new_rows = [row for row in new_rows if row in old_rows]
+        assert new_rows == old_rows, table
 
     control = Control.connect(stage.dsn)
     stage.ledger.write("mended", "")
