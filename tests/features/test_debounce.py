@@ -8,6 +8,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from queueworker import App, InvalidSetting, chain
+from queueworker.rules.job import Policy
 from queueworker.storage.testing.throwaway import pass_time
 from queueworker.storage.workers import upkeep
 from tests.features.puppet import Puppet
@@ -97,6 +98,22 @@ def test_producers_that_never_pause_get_runs_all_the_same_and_the_last_call_runs
     runs = sql.wait_for_all_to_end()["succeeded"]
     assert [entry.event for entry in ledger.entries()] == ["start", "end"] * runs
     assert ledger.keys("end")[-1] == "a last"
+
+
+def test_calls_after_the_maximum_do_not_cost_a_job_its_turn(database, sql):
+    worker = Puppet(database, {"fair": Policy(fair_args={"customer": None}, debounce=60.0, debounce_max=60.0)})
+
+    def call(document, **args):
+        return sql.value("SELECT queueworker.enqueue('fair', %s, unique_key => %s)", Jsonb(args), document)
+
+    edited, moved, other = (call(document, customer="a") for document in ("edited", "moved", "other"))
+    pass_time(database, 120)
+    upkeep.promote(database, ["default"])
+
+    call("edited", customer="a", version=2)
+    call("moved", customer="b")
+
+    assert [job.id for _ in range(3) for job in worker.claim(1)] == [edited, moved, other]
 
 
 def test_mistakes_are_refused_at_import(jobs):

@@ -1,6 +1,6 @@
 -- What the duplicates of a transaction do to their twins when it commits.
 
--- For a locked job whose time, priority or arguments change. The claim that reaches it puts it in line anew.
+-- For a locked job whose time, priority or keys change. The claim that reaches it puts it in line anew.
 CREATE FUNCTION routine.leave_line(j queueworker.job) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF num_nonnulls(j.lined_up_by, j.limit_key) > 0 THEN
@@ -37,7 +37,7 @@ BEGIN
         -- The end of its predecessor passes over it while it is locked, so a promotion has to look at it again.
         j.waits_for := 'time';
         v_run_at := greatest(v_run_at, v_now);
-    ELSIF j.waits_for = 'time' OR v_run_at <> j.run_at OR c.priority > j.priority OR (v_debounced AND c.args <> j.args) THEN
+    ELSIF j.waits_for = 'time' OR v_run_at <> j.run_at OR c.priority > j.priority THEN
         PERFORM routine.leave_line(j);
         j.waits_for := CASE WHEN v_run_at > v_now THEN 'time' END;
     END IF;
@@ -45,6 +45,15 @@ BEGIN
     SET run_at = v_run_at, waits_for = j.waits_for, priority = greatest(priority, c.priority), contended = contended OR NOT c.holds,
         args = CASE WHEN v_debounced THEN c.args ELSE args END, meta = CASE WHEN v_debounced THEN c.meta ELSE meta END
     WHERE id = p_id;
+    -- New arguments with the same keys leave it its turn, or a stream of calls would keep it at the back for ever.
+    IF v_debounced AND c.args <> j.args AND j.lined_up_by IS NOT NULL AND EXISTS (
+        SELECT FROM queueworker.job, routine.keys_of(r, ARRAY[p_id]) AS new
+        WHERE job.id = p_id AND lined_up_by IS NOT NULL
+          AND (new.limit_key COLLATE "C", new.fair_key) IS DISTINCT FROM (job.limit_key, job.fair_key)
+    ) THEN
+        PERFORM routine.leave_line(j);
+        j.waits_for := NULL;
+    END IF;
     IF v_debounced AND j.has_runs THEN  -- the call asks for a whole run, and what was saved is from before it
         DELETE FROM queueworker.checkpoint WHERE job_id = p_id;
     END IF;

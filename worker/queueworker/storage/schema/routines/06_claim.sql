@@ -31,7 +31,8 @@ BEGIN
         WHERE ctid = ANY (p_locked || ARRAY(
             SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
             ORDER BY -priority, routine.place(turn, run_at), id LIMIT 1000
-        )) AND lined_up_by IS DISTINCT FROM (p_marks -> name)::integer AND claim_id IS NULL
+        )) AND lined_up_by IS DISTINCT FROM (p_marks -> name)::integer
+        AND num_nonnulls(waits_for, claim_id) = 0  -- a debounced call may just have postponed it
         FOR NO KEY UPDATE SKIP LOCKED
     ));
 END $$;
