@@ -1,6 +1,7 @@
 """Only a job that a worker takes uses any of its limit."""
 
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -10,8 +11,11 @@ import pytest
 from queueworker import App, InvalidSetting
 from queueworker.rules.job import Limit
 from queueworker.storage.connections.database import Database
+from queueworker.storage.figures.demand import queues_with_due_work
+from queueworker.storage.workers import upkeep
 from tests.features.puppet import Puppet
 from tests.features.test_parking import add, buffers
+from tests.support.waiting import wait_until
 
 HOUR = 3600.0
 
@@ -151,3 +155,49 @@ def test_workers_that_claim_at_the_same_moment_do_not_share_a_place(database, ds
 
     with ThreadPoolExecutor() as threads:
         assert max(threads.map(work, "abc")) == (2,)
+
+
+@pytest.mark.parametrize(
+    "limit", [Limit(100_000, limit_group="api"), Limit(None, 100_000, HOUR, limit_group="api")], ids=["places", "rate"]
+)
+@pytest.mark.postgres15
+def test_a_job_costs_no_more_as_a_backlog_grows_under_a_high_limit(database, limit):
+    worker = Puppet(database, {"bulk": limit, "other": limit})
+    database.query("ALTER TABLE queueworker.job SET (autovacuum_enabled = false)")
+
+    def cost_of_a_job():
+        before = buffers(database)
+        add(database, "other", 1, queue="other")
+        worker.record(worker.claim(queues=["other"]))
+        return buffers(database) - before
+
+    add(database, "bulk", 2000)
+    small = min(cost_of_a_job() for _ in range(2))
+    add(database, "bulk", 15_000)
+
+    assert min(cost_of_a_job() for _ in range(2)) < 1.5 * small
+
+
+def test_a_line_that_has_enough_on_offer_does_not_keep_writing_to_its_parked_jobs(database, sql):
+    Puppet(database, {"rated": Limit(None, 1500, HOUR)})
+    add(database, "rated", 3000)
+
+    upkeep.promote(database, ["default"])
+
+    assert sql.rows("SELECT id FROM queueworker.job WHERE waits_for = 'limit' AND xmax <> 0") == []  # none was locked
+
+
+def test_the_last_worker_to_leave_hands_its_place_to_a_pool_at_zero(jobs, database, sql, control, workers, ledger):
+    worker = workers.start("featured")
+    jobs.one.enqueue("running", gated=True)
+    ledger.wait_for("start")
+    jobs.one.options(queue="at_zero").enqueue("parked")
+    wait_until(lambda: not sql.rows("SELECT 1 FROM queueworker.limit_check"), "the job to wait for the place")
+
+    control.pause("default")
+    worker.signal(signal.SIGTERM)
+    worker.wait_for_output("stopping")
+    ledger.open_gate("running")
+
+    assert worker.wait() == 0
+    assert queues_with_due_work(database, ["at_zero"])

@@ -11,7 +11,7 @@ from queueworker.runtime.supervisor.link import DATABASE_ERRORS, RETRY_DELAY, Li
 from queueworker.runtime.supervisor.memory_watch import MemoryWatch
 from queueworker.runtime.supervisor.statistics import Statistics
 from queueworker.storage.connections.database import Database
-from queueworker.storage.workers import recovery, registry
+from queueworker.storage.workers import recovery, registry, upkeep
 from queueworker.storage.workers.registry import Registration, Vitals
 
 TRUSTED_SHARE = 0.9
@@ -75,6 +75,8 @@ class Lease:
         """For a worker that has delivered all its results, so that any claim it still has is a stray."""
         if strays := self.renew(database):
             self._return_strays(database, strays)
+        # Its last jobs may have made room for parked ones, whose pool is at zero and wakes only for jobs that are due.
+        upkeep.promote(database, self._worker.queues)
         registry.deregister(database, self._worker.id)
 
     def _return_strays(self, database: Database, strays: Sequence[int]) -> None:

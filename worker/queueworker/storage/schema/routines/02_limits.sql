@@ -50,10 +50,12 @@ DECLARE
     r queueworker.job_rule := routine.rule_for(p_name, NULL);
     v record;
     v_room bigint;
+    v_last record;
     v_offered bigint;
     v_unparked tid[];
     v_moving boolean;
 BEGIN
+    -- Jobs that were parked under another rule get their keys anew first.
     IF (SELECT lined_up_by FROM routine.parked(p_key, p_queue, p_name) LIMIT 1) IS DISTINCT FROM routine.mark_of(r) THEN
         PERFORM routine.line_up(r, ARRAY(
             SELECT id FROM queueworker.job
@@ -67,11 +69,18 @@ BEGIN
 
     SELECT * INTO v FROM routine.room_of(p_key, r);
     v_room := greatest(0, least(v.places, v.starts, 1000));
+    -- If enough are on offer already, only jobs that come before the last of them are locked. Every lock is a write.
+    SELECT -priority AS rank, routine.place(turn, run_at) AS place, id INTO v_last
+    FROM (SELECT priority, turn, run_at, id FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room) AS on_offer
+    ORDER BY rank, place, id OFFSET greatest(0, v_room - 1);
     SELECT count(*), array_agg(tid) INTO v_offered, v_unparked FROM (
         SELECT * FROM (
             -- The lock is a claim's, so that a job which no claim could take is not offered.
             SELECT ctid AS tid, -priority AS rank, routine.place(turn, run_at) AS place, id FROM queueworker.job
             WHERE limit_key = p_key AND waits_for = 'limit' AND queue = p_queue AND name = p_name
+              AND (-priority, routine.place(turn, run_at), id) < (
+                  coalesce(v_last.rank, 2147483647), coalesce(v_last.place, 'infinity'), coalesce(v_last.id, 0)
+              )
             ORDER BY rank, place, id LIMIT v_room FOR UPDATE SKIP LOCKED
         ) AS parked
         UNION ALL

@@ -37,13 +37,19 @@ BEGIN
     WHERE id = ANY (p_ids);
 END $$;
 
--- How many more jobs a line can offer. It counts 1,000 at most under a rate, where the claim may as well find out.
+-- How many new jobs a line can offer. None if it has parked jobs, since those come first.
+--
+-- A claim that counts a key's running jobs reads those on offer too, so a line offers 1,000 at most. Under a rate alone
+-- it does not, and while that has room for more than 1,000, counting the jobs on offer would only slow producers down.
 CREATE FUNCTION routine.room_in_line(p_key text, p_queue text, r queueworker.job_rule) RETURNS SETOF bigint
 LANGUAGE sql STABLE AS $$
-    SELECT CASE WHEN (SELECT true FROM routine.parked(p_key, p_queue, r.name) LIMIT 1) THEN 0
-    ELSE least(places, starts) - (
-        SELECT count(*) FROM (SELECT FROM routine.offered(p_key, p_queue, r.name) LIMIT coalesce(r.concurrency, 1000)) AS some_jobs
-    ) END
+    SELECT CASE
+        WHEN (SELECT true FROM routine.parked(p_key, p_queue, r.name) LIMIT 1) THEN 0
+        WHEN places IS NULL AND starts > 1000 THEN starts
+        ELSE least(places, starts, 1000) - (
+            SELECT count(*) FROM (SELECT FROM routine.offered(p_key, p_queue, r.name) LIMIT 1000) AS on_offer
+        )
+    END
     FROM routine.room_of(p_key, r)
 $$;
 

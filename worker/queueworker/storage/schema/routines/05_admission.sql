@@ -2,16 +2,17 @@
 
 -- Of these jobs, in order, the ones that may start. Those without room are parked, with others of their keys.
 --
--- From the p_ahead-th on, they would wait in the worker behind other jobs, and so count against a rate for a quarter of a
--- second more. That would slow a short window down, so it is not done while one is holding jobs back, unless the rate is
--- too high to be reached by single claims.
-CREATE FUNCTION routine.admit(p_tids tid[], p_ahead integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- Jobs from number p_first_prefetched on would wait in the worker, and a rate counts such a job for 0.25 s longer. That
+-- is over 1% of a window of up to 25 s. So while such a window has parked jobs, the claim ends before the first of its
+-- jobs that would wait. A rate of over 1,000 a second is exempt, since it cannot be reached without prefetching.
+CREATE FUNCTION routine.admit(p_tids tid[], p_first_prefetched integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     v_admitted bigint[];
     v_refused bigint[];
     v_full_keys text[];
 BEGIN
-    -- One lock for each key would overflow the server's table of locks. They are taken in order, and held until the commit.
+    -- Claims of one key take turns. Keys share 64 locks, since one for each would overflow the server's table of locks.
+    -- They are taken in order, and held until the commit.
     PERFORM pg_advisory_xact_lock(7178, share) FROM (
         SELECT DISTINCT hashtext(limit_key) & 63 AS share FROM queueworker.job WHERE ctid = ANY (p_tids) ORDER BY 1 OFFSET 0
     ) AS shares;
@@ -22,24 +23,26 @@ BEGIN
         FROM unnest(p_tids) WITH ORDINALITY AS locked (tid, n), LATERAL (
             SELECT id, name, limit_key FROM queueworker.job WHERE ctid = tid OFFSET 0
         ) AS j
+    ), looked_up AS (
+        -- The first job of each key and name looks up what all of them need.
+        SELECT * FROM numbered j LEFT JOIN LATERAL (
+            SELECT least(places, starts) AS room,
+                   CASE WHEN r.rate_window <= 25 AND r.rate_count <= 1000 * r.rate_window THEN (
+                       SELECT true FROM queueworker.job WHERE limit_key = j.limit_key AND waits_for = 'limit' LIMIT 1
+                   ) END AS forbids_prefetch
+            FROM queueworker.job_rule r, routine.room_of(j.limit_key, r)
+            WHERE r.name = j.name AND j.of_name = 1 AND j.limit_key IS NOT NULL OFFSET 0
+        ) AS its_limit ON true
     ), judged AS (
-        SELECT n, id, limit_key, coalesce(of_key > min(room[1]) OVER alike, false) AS refused,
-               n >= p_ahead AND min(room[2]) OVER alike = 1 AS too_early
-        FROM (
-            SELECT *, CASE WHEN of_name = 1 AND limit_key IS NOT NULL THEN (
-                SELECT ARRAY[least(places, starts), CASE WHEN r.rate_window BETWEEN r.rate_count / 1000.0 AND 25 THEN (
-                    SELECT 1 FROM queueworker.job j WHERE j.limit_key = numbered.limit_key AND waits_for = 'limit' LIMIT 1
-                ) END]
-                FROM queueworker.job_rule r, routine.room_of(limit_key, r) WHERE r.name = numbered.name
-            ) END AS room
-            FROM numbered OFFSET 0
-        ) AS looked_up
-        WINDOW alike AS (PARTITION BY limit_key, name)
+        SELECT n, id, limit_key, (of_key > min(room) OVER alike) IS TRUE AS refused,
+               (n >= p_first_prefetched AND bool_or(forbids_prefetch) OVER alike) IS TRUE AS ends_claim
+        FROM looked_up WINDOW alike AS (PARTITION BY limit_key, name)
+    ), in_order AS (
+        SELECT *, bool_or(ends_claim AND NOT refused) OVER (ORDER BY n) AS past_the_end FROM judged
     )
-    SELECT array_agg(id ORDER BY n) FILTER (WHERE NOT refused AND cut IS NOT true),
+    SELECT array_agg(id ORDER BY n) FILTER (WHERE NOT refused AND NOT past_the_end),
            array_agg(id) FILTER (WHERE refused), array_agg(DISTINCT limit_key) FILTER (WHERE refused)
-    INTO v_admitted, v_refused, v_full_keys
-    FROM (SELECT *, bool_or(too_early AND NOT refused) OVER (ORDER BY n) AS cut FROM judged) AS in_order;
+    INTO v_admitted, v_refused, v_full_keys FROM in_order;
 
     IF v_refused IS NOT NULL THEN
         PERFORM routine.park(v_refused || ARRAY(
@@ -78,8 +81,9 @@ BEGIN
     SELECT k, expiry, added FROM started WHERE k NOT IN (SELECT k FROM joined);
 END $$;
 
--- Take back the count of a job that was claimed and never started. Its own row is not known, and any earlier one errs
--- on the safe side. One that is locked is left, since waiting for a claim could deadlock.
+-- Take back the count of a job that was claimed and never started, if that count has not expired. Nothing says which row
+-- has it, so it comes off the row that expires first, which never frees a start too early. If that row is locked the
+-- count stays, since waiting for a claim could deadlock.
 CREATE FUNCTION routine.uncount_start(p_name text, p_key text, p_claim bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE queueworker.limit_start SET jobs = jobs - 1 WHERE ctid = (
