@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import psycopg
+
 from queueworker import App, DatabaseUnavailable, Release, current_job
 
 app = App()
@@ -20,6 +22,7 @@ CONCURRENCY_LIMIT = 2
 TICK_SECONDS = 2
 RATE_PER_SECOND = 5
 EXPIRES = 0.3
+PAGES = 4
 HOG_MIB = 400
 
 # Made once for each start of a worker, because a restarted container has the same name and the same pids again.
@@ -66,6 +69,7 @@ rated = _sleeper("rated", rate_limit=f"{RATE_PER_SECOND}/s")
 too_slow = _sleeper("too_slow", timeout=0.2)
 tick = _sleeper("tick", cron=f"*/{TICK_SECONDS} * * * * *")
 perishable = _sleeper("perishable", expires=EXPIRES)
+page = _sleeper("page")
 completion = _sleeper("completion")
 
 
@@ -83,6 +87,19 @@ def continued(pages: int, mark: int = 0) -> None:
             with suppress(DatabaseUnavailable):
                 continued.enqueue(pages - 1, mark)
         time.sleep(0.05)
+
+
+@app.job(name="resuming", tries=1000, lost_connection_delay=0.5)
+def resuming(mark: int = 0) -> None:
+    """Its own writes are `page` jobs, whose keys count up from what its step has drawn."""
+    job = current_job()
+    with recorded(mark), psycopg.connect(os.environ["QUEUEWORKER_DSN"], connect_timeout=2) as connection:
+        first = job.step("draw", lambda: secrets.randbelow(10**9))
+        for n in range(job.saved or 0, PAGES):
+            page.options(connection=connection).enqueue(key=first + n, mark=mark)
+            job.save(n + 1, connection=connection)
+            time.sleep(0.05)
+            connection.commit()
 
 
 @app.job(name="released")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 from typing import Any
 
-from tests.apps.chaos import CONCURRENCY_LIMIT, EXPIRES, RATE_PER_SECOND, TICK_SECONDS
+from tests.apps.chaos import CONCURRENCY_LIMIT, EXPIRES, PAGES, RATE_PER_SECOND, TICK_SECONDS
 from tests.chaos.ledger import MARK, Identity, Run
 from tests.chaos.load import Load
 from tests.chaos.stage import LEASE, Fault, Stage
@@ -19,6 +19,9 @@ SLACK = 2.0
 LOSES_JOBS = ("kill", "kill supervisor", "stop", "freeze", "refuse", "hang")
 # After these, the worker may still be running them.
 LEAVES_JOBS_RUNNING = ("freeze", "refuse", "hang")
+
+_CHECKPOINTS = "SELECT job_id, name, value FROM queueworker.checkpoint"
+_KEYS_OF_PAGES = f"SELECT {MARK}, array_agg((args ->> 'key')::int) FROM queueworker.jobs WHERE name = 'page' GROUP BY 1"
 
 
 class Checker:
@@ -59,7 +62,7 @@ class Checker:
 
     def problems(self) -> list[str]:
         checks = (self._endings, self._repeats, self._overlaps, self._late_results, self._limits, self._followers)
-        return [problem for check in (*checks, self._expiries) for problem in check()]
+        return [problem for check in (*checks, self._checkpoints, self._expiries) for problem in check()]
 
     def _endings(self) -> Iterator[str]:
         accounted_for = {(job.id, job.mark) for job in self._rows} | self.vanished.keys()
@@ -96,7 +99,10 @@ class Checker:
             name, repeated = self.jobs[job_id].name, [run for run in runs[:-1] if not run.undone]
             unexplained = [run for run in repeated if not self._may_repeat(name, run)]
             # A release is a retry, and a hog may first be only a suspect.
-            if len(unexplained) > (name in ("released", "hog")) or (name == "once" and repeated):
+            allowed = int(name in ("released", "hog"))
+            if name == "resuming":  # it has a connection of its own to lose
+                allowed = self._sql.outcomes(job_id).count("lost_connection")
+            if len(unexplained) > allowed or (name == "once" and repeated):
                 yield f"repeated: {name} job {job_id}, {runs}, {self._sql.outcomes(job_id)}"
 
     def _may_repeat(self, name: str, run: Run) -> bool:
@@ -148,6 +154,17 @@ class Checker:
             """
         )
         yield from (f"a result was accepted after its job had been rescued: job {job_id}" for (job_id,) in late)
+
+    def _checkpoints(self) -> Iterator[str]:
+        """A job's writes are exactly those that its checkpoints stand for, however its runs ended."""
+        keys = dict(self._sql.rows(_KEYS_OF_PAGES))
+        saved = {(row[0], row[1]): int(row[2]) for row in self._sql.rows(_CHECKPOINTS)}
+        for job in (job for job in self._rows if job.name == "resuming"):
+            first, pages = saved.get((job.id, "draw"), 0), saved.get((job.id, ""), 0)
+            if sorted(keys.get(job.mark, [])) != list(range(first, first + pages)):
+                yield f"its writes and its checkpoints disagree: {job}"
+            if job.state == "succeeded" and pages != PAGES:
+                yield f"lost a checkpoint: {job}"
 
     def _expiries(self) -> Iterator[str]:
         """Of the jobs that have had no run before, since only those expire."""

@@ -42,6 +42,7 @@ class Load:
             *(call(job, pause) for job in (jobs.once, jobs.rated, jobs.limited, jobs.limited, jobs.limited)),
             *(call(jobs.waiting, pause * 3) for _ in range(10)),
             call(jobs.released),
+            call(jobs.resuming),
             *(call(jobs.perishable, pick([0, pause])) for _ in range(3)),
             pick([call(jobs.raising), call(jobs.crashing), call(jobs.too_slow.options(timeout=pick([None, 0.1])), 30)]),
             call(pick([jobs.alone, jobs.hog, *[jobs.plain] * 6])),
