@@ -11,7 +11,7 @@ from queueworker.storage.workers.results import Results, record
 
 
 class Puppet:
-    def __init__(self, database, limits, *, app="shop:app", declare=True, **registration):
+    def __init__(self, database, limits, *, app="shop:app", declare=True, queues=("default",), **registration):
         """`limits` has the job names that it knows, each with its limit, its whole policy or None."""
         self.database = database
         self._last_lanes = {}
@@ -20,7 +20,7 @@ class Puppet:
             name="puppet",
             app=app,
             pod_uid="pod",
-            queues=["default"],
+            queues=list(queues),
             concurrency=1,
             lease=3600,
             policies={name: it if isinstance(it, Policy) else Policy(limit=it) for name, it in limits.items()},
@@ -39,12 +39,12 @@ class Puppet:
         while not self._ticker.tick(self.database):
             pass
 
-    def claim(self, limit=100, *, queues=("default",), prefetch=False):
+    def claim(self, limit=100, *, queues=None, prefetch=False):
         """Asks again for as long as a real worker would do so at once."""
         while True:
             request = claims.ClaimRequest(
                 worker_id=self.registration.id,
-                queues=queues,
+                queues=queues or self.registration.queues,
                 modes=dict.fromkeys(self.registration.policies, "prefetch" if prefetch else "single"),
                 free=1 if prefetch else limit,
                 limit=limit,

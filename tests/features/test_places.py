@@ -56,6 +56,32 @@ def test_the_next_place_goes_to_the_first_queue_and_the_highest_priority(databas
     assert ids(worker.claim(queues=queues)) == [important]
 
 
+def test_a_pool_does_not_keep_a_place_from_a_more_urgent_job_of_another_unless_that_is_left_waiting(database, sql):
+    bulk, urgent = (Puppet(database, {"one": Limit(1)}, queues=[queue]) for queue in ("bulk", "urgent"))
+    add(database, "one", 20, queue="bulk")
+    running = bulk.claim()
+    first, _ = (sql.value("SELECT queueworker.enqueue('one', queue => 'urgent', priority => 1)") for _ in range(2))
+
+    bulk.record(running)
+    assert bulk.claim() == []
+    running = urgent.claim()
+    assert ids(running) == [first]
+
+    urgent.record(running)
+    assert bulk.claim() == []
+    sql.rows("UPDATE queueworker.limit_check SET due_at = now()")
+    assert len(bulk.claim()) == 1
+
+
+def test_a_rate_whose_window_is_shortened_does_not_wait_for_the_old_one(database):
+    add(database, "rated", 5)
+    assert len(Puppet(database, {"rated": Limit(None, 2, HOUR)}).claim()) == 2
+
+    worker = Puppet(database, {"rated": Limit(None, 2, 0.05)})
+
+    assert len(wait_until(worker.claim, "the new window to pass")) == 2
+
+
 def test_an_open_transaction_with_a_duplicate_holds_back_that_job_alone(database, dsn, sql):
     worker, enqueue = Puppet(database, {"one": Limit(1)}), "SELECT queueworker.enqueue('one', unique_key => %s)"
     held, *others = (sql.value(enqueue, key) for key in "abc")

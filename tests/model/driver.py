@@ -211,7 +211,8 @@ class Driver:
             """
             UPDATE queueworker.job SET run_at = run_at - interval '1 h', created_at = created_at - interval '1 h';
             UPDATE queueworker.claim SET claimed_at = claimed_at - interval '1 h';
-            UPDATE queueworker.limit_start SET expires_at = expires_at - interval '1 h';
+            UPDATE queueworker.limit_start SET started_at = started_at - interval '1 h',
+                expires_at = expires_at - interval '1 h';
             UPDATE queueworker.limit_check SET due_at = due_at - interval '1 h'
             """
         )

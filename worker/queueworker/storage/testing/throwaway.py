@@ -47,8 +47,11 @@ def next_rate_limit_opening(database: Database) -> float | None:
     """Seconds until a start stops counting against the rate limit of an unfinished job."""
     [(seconds,)] = database.query(
         """
-        SELECT date_part('epoch', min(expires_at + spread) - now()) FROM queueworker.limit_start s
-        WHERE expires_at + spread > now() AND EXISTS (SELECT FROM queueworker.job WHERE limit_key = s.limit_key)
+        SELECT date_part('epoch', min(opening) - now()) FROM (
+            SELECT started_at + make_interval(secs => rate_window) AS opening FROM queueworker.limit_start
+            JOIN (SELECT DISTINCT limit_key, name FROM queueworker.job) AS keys USING (limit_key)
+            JOIN queueworker.job_rule USING (name)
+        ) AS starts WHERE opening > now()
         """
     )
     return None if seconds is None else float(seconds)
@@ -60,7 +63,9 @@ def pass_time(database: Database, seconds: float) -> None:
         """
         WITH passed AS (SELECT make_interval(secs => %s) AS span),
         checks AS (UPDATE queueworker.limit_check SET due_at = due_at - span FROM passed),
-        starts AS (UPDATE queueworker.limit_start SET expires_at = expires_at - span FROM passed)
+        starts AS (
+            UPDATE queueworker.limit_start SET started_at = started_at - span, expires_at = expires_at - span FROM passed
+        )
         UPDATE queueworker.job
         SET run_at = run_at - span, created_at = created_at - span, first_started_at = first_started_at - span
         FROM passed

@@ -16,9 +16,9 @@ RETURNS TABLE (places bigint, starts bigint, next_start timestamptz) LANGUAGE sq
         SELECT count(claim_id) AS jobs FROM queueworker.job
         WHERE limit_key = p_key AND waits_for IS DISTINCT FROM 'limit' AND r.concurrency IS NOT NULL
     ) AS running, (
-        SELECT sum(jobs) AS jobs, min(expires_at + spread) AS first_expiry FROM queueworker.limit_start
-        WHERE limit_key = p_key AND expires_at > now() - make_interval(secs => r.rate_window / 100)
-          AND expires_at + spread > now() AND r.rate_count IS NOT NULL
+        SELECT sum(jobs) AS jobs, min(started_at) + make_interval(secs => r.rate_window) AS first_expiry FROM queueworker.limit_start
+        WHERE limit_key = p_key AND expires_at > now() AND started_at > now() - make_interval(secs => r.rate_window)
+          AND r.rate_count IS NOT NULL
     ) AS started
 $$;
 
@@ -43,9 +43,11 @@ BEGIN
     SELECT DISTINCT statement_timestamp(), limit_key, queue FROM parked;
 END $$;
 
--- parked -> due, for the jobs of a line that are among its first, as far as the key has room. Returns when to look
--- again, or null if only the end of a job can change anything.
-CREATE FUNCTION routine.offer_line(p_key text, p_queue text, p_name text) RETURNS timestamptz LANGUAGE plpgsql AS $$
+-- parked -> due, for the jobs of a line that are among its first, as far as the key has room beyond p_reserved.
+-- `next_look` is null if only the end of a job can change anything.
+CREATE FUNCTION routine.offer_line(
+    p_key text, p_queue text, p_name text, p_reserved bigint, OUT unparked bigint, OUT next_look timestamptz
+) LANGUAGE plpgsql AS $$
 DECLARE
     r queueworker.job_rule := routine.rule_for(p_name, NULL);
     v record;
@@ -53,7 +55,6 @@ DECLARE
     v_last record;
     v_offered bigint;
     v_unparked tid[];
-    v_moving boolean;
 BEGIN
     -- Jobs that were parked under another rule get their keys anew first.
     IF (SELECT lined_up_by FROM routine.parked(p_key, p_queue, p_name) LIMIT 1) IS DISTINCT FROM routine.mark_of(r) THEN
@@ -64,11 +65,13 @@ BEGIN
             LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
         ));
         PERFORM queueworker.wake(p_queue);
-        RETURN now();
+        unparked := 0;
+        next_look := now();
+        RETURN;
     END IF;
 
     SELECT * INTO v FROM routine.room_of(p_key, r);
-    v_room := greatest(0, least(v.places, v.starts, 1000));
+    v_room := greatest(0, least(least(v.places, v.starts) - p_reserved, 1000));
     -- If enough are on offer already, only jobs that come before the last of them are locked. Every lock is a write.
     SELECT -priority AS rank, routine.place(turn, run_at) AS place, id INTO v_last
     FROM (SELECT priority, turn, run_at, id FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room) AS on_offer
@@ -88,18 +91,68 @@ BEGIN
         ORDER BY rank, place, id LIMIT v_room
     ) AS first;
     UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_unparked);
-    v_moving := FOUND;
-    IF v_moving THEN
+    GET DIAGNOSTICS unparked = ROW_COUNT;
+    IF unparked > 0 THEN
         PERFORM queueworker.wake(p_queue);
     END IF;
 
-    RETURN CASE
+    next_look := CASE
+        -- As long as a worker without notifications needs to see the jobs that the room is reserved for.
+        WHEN p_reserved > 0 THEN least(v.next_start, now() + interval '1.1 s')
         WHEN v.starts <= v_offered THEN coalesce(v.next_start, now() + make_interval(secs => r.rate_window))
         WHEN v.places <= v_offered THEN NULL
         -- Any that are left are locked, or beyond the first 1,000.
-        WHEN v_moving THEN now() + interval '20 ms'
+        WHEN unparked > 0 THEN now() + interval '20 ms'
         ELSE now() + interval '100 ms'
     END;
+END $$;
+
+CREATE TYPE routine.line AS (queue text, name text, unparked bigint);
+
+-- Whether workers that run the jobs of p_later would snatch a place from other workers that run those of p_earlier.
+-- The worker whose job has just ended is always the first to ask. One that runs both kinds chooses for itself.
+CREATE FUNCTION routine.would_snatch(p_later routine.line, p_earlier routine.line) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT bool_or(runs_earlier) AND bool_or(runs_later AND NOT runs_earlier)
+       AND NOT EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = p_earlier.queue)
+    FROM (
+        SELECT p_earlier.queue = ANY (queues) AND policies ? p_earlier.name AS runs_earlier,
+               p_later.queue = ANY (queues) AND policies ? p_later.name AS runs_later
+        FROM queueworker.worker WHERE expires_at > now() AND NOT stopping
+    ) AS workers
+$$;
+
+-- Offer the room of a key in each of its lines, beginning with the one whose first job is the most urgent or the oldest.
+CREATE FUNCTION routine.offer_key(p_key text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_line routine.line;
+    v_earlier routine.line[] := '{}';
+    v_reserved bigint := 0;
+    v_offer record;
+BEGIN
+    FOR v_line IN
+        WITH RECURSIVE lines (q, n, rank, since) AS (
+            SELECT '' COLLATE "C", '' COLLATE "C", NULL::integer, NULL::timestamptz
+            UNION ALL
+            SELECT first_job.* FROM lines, LATERAL (
+                SELECT queue, name, -priority, run_at FROM queueworker.job
+                WHERE limit_key = p_key AND waits_for = 'limit' AND (queue, name) > (q, n)
+                ORDER BY queue, name, -priority, routine.place(turn, run_at) LIMIT 1
+            ) AS first_job
+        )
+        SELECT q, n, 0 FROM lines WHERE rank IS NOT NULL ORDER BY rank, since
+    LOOP
+        IF v_earlier <> '{}' THEN
+            v_reserved := (SELECT coalesce(sum(unparked), 0) FROM unnest(v_earlier) AS e WHERE routine.would_snatch(v_line, e));
+        END IF;
+        v_offer := routine.offer_line(p_key, v_line.queue, v_line.name, v_reserved);
+        v_line.unparked := v_offer.unparked;
+        IF v_line.unparked > 0 THEN
+            v_earlier := v_earlier || v_line;
+        END IF;
+        CONTINUE WHEN v_offer.next_look IS NULL;
+        INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
+        SELECT v_offer.next_look, limit_key, queue FROM routine.parked(p_key, v_line.queue, v_line.name) LIMIT 1;
+    END LOOP;
 END $$;
 
 -- Work off the checks that are due. Returns whether there are any checks, due or not.
@@ -107,7 +160,6 @@ CREATE FUNCTION routine.offer_parked() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     v_next timestamptz := (SELECT min(due_at) FROM queueworker.limit_check);
     v_key text;
-    v_line record;
 BEGIN
     IF v_next IS NULL OR v_next > now() THEN
         RETURN v_next IS NOT NULL;
@@ -127,17 +179,7 @@ BEGIN
         DELETE FROM queueworker.limit_check WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM queueworker.limit_check WHERE limit_key = v_key LIMIT 10000 FOR UPDATE SKIP LOCKED
         ));
-        SELECT '' AS queue, '' AS name INTO v_line;
-        LOOP
-            SELECT queue::text, name::text INTO v_line FROM queueworker.job
-            WHERE limit_key = v_key AND waits_for = 'limit' AND (queue, name) > (v_line.queue, v_line.name)
-            ORDER BY queue, name LIMIT 1;
-            EXIT WHEN NOT FOUND;
-            v_next := routine.offer_line(v_key, v_line.queue, v_line.name);
-            CONTINUE WHEN v_next IS NULL;
-            INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
-            SELECT v_next, limit_key, queue FROM routine.parked(v_key, v_line.queue, v_line.name) LIMIT 1;
-        END LOOP;
+        PERFORM routine.offer_key(v_key);
     END LOOP;
     RETURN true;
 END $$;

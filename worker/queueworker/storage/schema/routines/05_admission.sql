@@ -63,9 +63,9 @@ DECLARE
     v_started timestamptz := clock_timestamp() + CASE WHEN p_prefetched THEN interval '250 ms' ELSE '0' END;
 BEGIN
     WITH started AS MATERIALIZED (
-        SELECT limit_key AS k, jobs AS added, v_started + span AS expiry, (
+        SELECT limit_key AS k, jobs AS added, v_started + span * 1.01 AS expiry, (
             SELECT ctid FROM queueworker.limit_start
-            WHERE limit_key = j.limit_key AND expires_at BETWEEN v_started + span - span / 100 AND v_started + span LIMIT 1
+            WHERE limit_key = j.limit_key AND expires_at BETWEEN v_started + span AND v_started + span * 1.01 LIMIT 1
         ) AS shared
         FROM (
             SELECT limit_key, count(*) AS jobs, max(name) AS name FROM queueworker.job WHERE id = ANY (p_ids) GROUP BY limit_key OFFSET 0
@@ -74,27 +74,27 @@ BEGIN
         ) AS rate
         WHERE limit_key IS NOT NULL AND span IS NOT NULL
     ), joined AS (
-        UPDATE queueworker.limit_start s SET jobs = jobs + added, spread = greatest(spread, expiry - expires_at)
+        UPDATE queueworker.limit_start s SET jobs = jobs + added, started_at = greatest(started_at, v_started)
         FROM started WHERE s.ctid = shared RETURNING k
     )
-    INSERT INTO queueworker.limit_start (limit_key, expires_at, jobs)
-    SELECT k, expiry, added FROM started WHERE k NOT IN (SELECT k FROM joined);
+    INSERT INTO queueworker.limit_start (limit_key, started_at, expires_at, jobs)
+    SELECT k, v_started, expiry, added FROM started WHERE k NOT IN (SELECT k FROM joined);
 END $$;
 
 -- Take back the count of a job that was claimed and never started, if that count has not expired. Nothing says which row
 -- has it, so it comes off the row that expires first, which never frees a start too early. If that row is locked the
 -- count stays, since waiting for a claim could deadlock.
 CREATE FUNCTION routine.uncount_start(p_name text, p_key text, p_claim bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_window_began timestamptz := now() - make_interval(secs => (routine.rule_for(p_name, NULL)).rate_window);
 BEGIN
     UPDATE queueworker.limit_start SET jobs = jobs - 1 WHERE ctid = (
         SELECT ctid FROM queueworker.limit_start
         WHERE ctid = (
-            SELECT ctid FROM queueworker.limit_start WHERE limit_key = p_key AND expires_at > now() AND jobs > 0
+            SELECT ctid FROM queueworker.limit_start
+            WHERE limit_key = p_key AND expires_at > now() AND started_at > v_window_began AND jobs > 0
             ORDER BY expires_at LIMIT 1
-        ) AND now() < (
-            SELECT claimed_at + make_interval(secs => rate_window * 0.99) FROM queueworker.claim c, queueworker.job_rule r
-            WHERE c.id = p_claim AND r.name = p_name
-        )
+        ) AND (SELECT claimed_at FROM queueworker.claim WHERE id = p_claim) > v_window_began
         FOR NO KEY UPDATE SKIP LOCKED
     );
 END $$;

@@ -98,7 +98,7 @@ BEGIN
     PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_with_runs);
-    DELETE FROM queueworker.limit_start WHERE expires_at < now() AND expires_at + spread < now();
+    DELETE FROM queueworker.limit_start WHERE expires_at < now();
     DELETE FROM queueworker.last_turn WHERE claimed_at < now() - interval '7 days';
     PERFORM routine.recheck_successors();
     DELETE FROM queueworker.batch WHERE finished_at < now() - interval '7 days';
