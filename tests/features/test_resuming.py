@@ -36,7 +36,8 @@ def test_a_second_run_gets_what_the_first_saved_without_a_connection(jobs, worke
     info = control.get(enqueued[1].id)
     assert info.steps == {"first": {"day": "2030-01-02"}, "on the loop": "k1", "in a thread": "k1"}
     assert info.saved == RECEIPT
-    assert control.get(endless.id).failure_reason == "timeout"
+    stopped = control.get(endless.id)
+    assert stopped.failure_reason == "timeout" and "saves_for_ever" in stopped.error
 
 
 def test_a_save_waits_out_an_outage_and_a_lock_and_is_refused_after_a_rescue(

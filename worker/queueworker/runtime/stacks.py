@@ -13,6 +13,7 @@ JOB_FRAME = "queueworker_job_"  # followed by its id, the name of a frame in eac
 _PLUMBING = (f"{Path(__file__).parent.parent}/", f"{Path(importlib.__file__).parent}/", "<frozen importlib")
 # What a job process inherited from the command line and the template, and faulthandler's list of modules.
 _BELOW_THE_JOB = re.compile(r'^  File ".*/children/job_process\.py".*\n?(  File .*\n?)*|^Extension modules:.*', re.M)
+_READER_OF_ANSWERS = re.compile(r'^Thread .*\n(  File .*\n)*?  File ".*/errands\.py".* in _read\n(  File .*\n?)*', re.M)
 
 
 def format_error(error: BaseException) -> str:
@@ -36,7 +37,7 @@ def crashed_job(dump: bytes) -> int | None:
 
 def format_dump(dump: bytes) -> str:
     """From what faulthandler wrote."""
-    lines = _BELOW_THE_JOB.sub("", dump.decode(errors="replace")).splitlines()
+    lines = _BELOW_THE_JOB.sub("", _READER_OF_ANSWERS.sub("", dump.decode(errors="replace"))).splitlines()
     return shorten("\n".join(line for line in lines if not line.startswith(f'  File "{_PLUMBING[0]}')).strip())
 
 
