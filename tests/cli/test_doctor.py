@@ -25,6 +25,7 @@ def test_a_healthy_database_passes_every_check(cli):
         "claims",
         "queues",
         "names",
+        "limits",
     )
     assert lines == [["ok", check] for check in checks]
 

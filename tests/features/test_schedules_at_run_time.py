@@ -46,8 +46,8 @@ def move_back(sql, by):
 
 
 def test_each_tick_is_the_prepared_job_and_missed_ticks_make_one_without_drift(app, report, database, sql):
-    app.meta(lambda: {"source": "api"})
-    job = report.options(queue="mail", priority=7, delay="1h").prepare("Zoë")
+    app.meta(lambda: {"request": "of whoever sets it"})
+    job = report.options(queue="mail", priority=7, delay="1h", meta={"source": "api"}).prepare("Zoë")
     app.schedules.set("report:zoë", job, every="1h")
     first = app.schedules.get("report:zoë").next_run_at
     move_back(sql, "330 min")

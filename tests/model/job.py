@@ -1,5 +1,6 @@
 """One job, and what follows each run of it: "How a run ends" in docs/life-of-a-job.md."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,10 @@ class Claim:
 
     worker: str
     number: int
+
+
+def hours_to_start(call: Call) -> float:
+    return 0.5 if call.expires or "expires" in KINDS[call.name] else math.inf
 
 
 @dataclass(eq=False)
@@ -43,10 +48,15 @@ class Job:
     is_successor: bool = False
     time_has_come: bool = False  # of a successor
     retried_by_hand: bool = False
-    is_late: bool = False  # an hour has passed since it was due
+    hours_due: int = 0
+    hours_to_start: float = field(init=False)  # from when it is due
+    continues: bool = False  # it has the arguments that its predecessor gave it
     checkpoints: dict[str, int] = field(default_factory=dict)
     saved_under: Claim | None = None
     start_counts: bool = False  # its claim was within the last hour
+
+    def __post_init__(self) -> None:
+        self.hours_to_start = hours_to_start(self.call)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -54,7 +64,12 @@ class Job:
 
     @property
     def outlived_its_expires(self) -> bool:
-        return self.is_late and (self.call.expires or "expires" in self.options)
+        return self.hours_due > self.hours_to_start
+
+    @property
+    def due_in(self) -> int:
+        """In hours, for a job that has not run."""
+        return 1 if self.state == "scheduled" and not self.time_has_come else -self.hours_due
 
     @property
     def limit_key(self) -> tuple[str, int | None]:
@@ -64,7 +79,7 @@ class Job:
         self.state, self.held_for = "scheduled" if self.call.delayed else "ready", None
 
     def set_time(self, *, later: bool) -> None:
-        self.time_has_come, self.is_late = not later, False
+        self.time_has_come, self.hours_due = not later, 0
         self.state = "scheduled" if later or self.is_successor else "ready"
 
     def hold_for(self, what: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 
 from tests.model.cases import Case
-from tests.model.job import UNFINISHED, WAITING, Claim, Job
+from tests.model.job import UNFINISHED, WAITING, Claim, Job, hours_to_start
 from tests.model.kinds import HOUR, KINDS, WITH_A_HOOK, Call
 
 
@@ -52,9 +52,9 @@ class Model:
 
     # Enqueueing
 
-    def enqueue(self, call: Call, job_id: int, duplicate: bool, by: Job | None = None) -> None:
+    def enqueue(self, call: Call, job_id: int, duplicate: bool, by: Job | None = None, tick: bool = False) -> None:
         """`by` is the running job that makes the call."""
-        if twin := self._meet_twin(call, by):
+        if twin := self._meet_twin(call, by, tick):
             assert (job_id, duplicate) == (twin.id, True)
             self.note(Case.DUPLICATE_OF_RUNNING if twin.claim else Case.DUPLICATE_OF_WAITING)
             return
@@ -64,7 +64,7 @@ class Model:
             "unique" in KINDS[call.name]
             and any((job.call.name, job.call.key) == (call.name, call.key) for job in self.where("running")),
         )
-        self._add(call, job_id)
+        self._add(call, job_id).continues = by is not None
 
     def enqueue_chain(self, calls: Sequence[Call], ids: Sequence[int]) -> None:
         steps = [self._add(call, job_id) for call, job_id in zip(calls, ids, strict=True)]
@@ -111,7 +111,7 @@ class Model:
         twins = (job for job in self.where(*UNFINISHED) if (job.call.name, job.unique_key) == (name, key))
         return None if key is None else max(twins, key=lambda job: job.is_successor, default=None)
 
-    def _meet_twin(self, call: Call, by: Job | None = None) -> Job | None:
+    def _meet_twin(self, call: Call, by: Job | None = None, tick: bool = False) -> Job | None:
         """Returns the job that the call is a duplicate of, if any, and changes that as the call asks."""
         if not (twin := self._twin(call.name, call.key)):
             return None
@@ -121,7 +121,11 @@ class Model:
             return None
         self.note(Case.DUPLICATE_OF_SUCCESSOR, twin.is_successor)
         if debounce:
-            twin.call, twin.checkpoints = replace(twin.call, serial=call.serial), {}
+            twin.checkpoints = {}
+        if debounce and (twin.continues or not by):
+            twin.call, twin.continues = replace(twin.call, serial=call.serial), by is not None
+        deadline = max(twin.due_in + twin.hours_to_start, call.delayed + hours_to_start(call))
+        twin.hours_to_start = deadline - twin.due_in
         if twin.claim or twin.has_run:
             return twin
         if debounce and twin.hours * HOUR < twin.options.get("debounce_max", 10 * debounce):
@@ -129,9 +133,10 @@ class Model:
             twin.set_time(later=True)
         elif debounce:
             self.note(Case.POSTPONED_NO_MORE)
-        elif twin.state == "scheduled" and not call.delayed:
+        elif twin.state == "scheduled" and not call.delayed and not tick:
             self.note(Case.TWIN_BROUGHT_FORWARD)
             twin.set_time(later=False)
+            twin.hours_to_start = deadline
         return twin
 
     # Running
@@ -211,7 +216,7 @@ class Model:
         for job in self.where(*UNFINISHED):
             job.hours, job.time_has_come = job.hours + 1, True
         for job in self.where("ready", "running"):
-            job.is_late = True
+            job.hours_due += 1
         for job in self.where("running"):
             job.start_counts = False
         for job in self.where("scheduled"):

@@ -119,7 +119,7 @@ class AnyOrder:
         """However many ticks were missed, they are one enqueue of the prepared job."""
         [call] = self.numbered([call])
         job_id = self.driver.tick(call, missed)
-        self.model.enqueue(call, job_id, duplicate=job_id in self.model.jobs)
+        self.model.enqueue(call, job_id, duplicate=job_id in self.model.jobs, tick=True)
 
     @rule(2, calls=several(Chance.call_without_a_key, 2, 4))
     def enqueue_a_chain(self, calls):

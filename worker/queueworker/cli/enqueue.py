@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from queueworker.cli.base import app_dsn_option, connect, json_option
+from queueworker.cli.base import app_dsn_option, json_option
 from queueworker.cli.completion import queue_names
 from queueworker.cli.parameters import DURATION, QUEUE, TIME
 from queueworker.cli.text import print_json
@@ -53,7 +53,6 @@ def enqueue(
     arguments are checked first, and the job gets its own queue, priority and unique key.
     """
     from queueworker.cli import display
-    from queueworker.rules.new_job import Enqueued
 
     given = {option: value for option, value in options.items() if value is not None}
     if {"delay", "run_at"} <= given.keys():
@@ -63,8 +62,7 @@ def enqueue(
         with redirect_stdout(sys.stderr):  # what the app prints is no part of our answer
             control, queue, job = _through_app(app, dsn, name, arguments, given)
     else:
-        control, queue = connect(dsn), given.get("queue", "default")
-        job = Enqueued(control.enqueue(name, arguments, **given))
+        control, queue, job = _by_name(dsn, name, arguments, given)
 
     answer: dict[str, object] = {"id": job.id, "duplicate": job.duplicate}
     if not as_json:
@@ -91,6 +89,20 @@ def _parse(args: bytes) -> dict[str, Raw]:
         raise InvalidArguments(
             f"""ARGS cannot be read ({error}); give a JSON object of arguments by name, such as '{{"order_id": 42}}'"""
         ) from None
+
+
+def _by_name(
+    dsn: Dsn | None, name: str, arguments: dict[str, Raw], options: dict[str, Any]
+) -> tuple[Control, str, Enqueued]:
+    """As `Control.enqueue`, which does not say whether the call was a duplicate."""
+    from queueworker.control import Control
+    from queueworker.control.by_name import job_by_name
+    from queueworker.storage.connections.pool import Pool
+    from queueworker.storage.producers.enqueue import insert
+
+    job = job_by_name(name, arguments, **options)
+    pool = click.get_current_context().with_resource(closing(Pool(dsn, size=1)))
+    return Control(pool), job.placement.queue, pool.call(insert, [job])[0]
 
 
 def _through_app(

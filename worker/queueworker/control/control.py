@@ -3,23 +3,21 @@ import builtins
 import math
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import msgspec
 from msgspec import UNSET
 
 from queueworker.control import changes
+from queueworker.control.by_name import CallOptions, job_by_name
 from queueworker.control.changes import Changes, OnProgress, Preview
 from queueworker.control.doctor import Finding, examine
 from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
-from queueworker.rules.call_options import stored_meta
-from queueworker.rules.encoding import encode_without_annotations, refusal
 from queueworker.rules.models import load_model
-from queueworker.rules.names import DEFAULT_QUEUE, check_job_name, check_queue
-from queueworker.rules.new_job import MAX_PRIORITY, Enqueued, NewJob, Placement
+from queueworker.rules.names import check_queue
+from queueworker.rules.new_job import Enqueued
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.connections.sources import Dsn
 from queueworker.storage.people import browse, commands
@@ -114,34 +112,9 @@ class Control:
         """Make scheduled jobs due now, also those that wait for other jobs. Limits and pauses still hold."""
         return self._change("run_now", ids, on_progress, filter)
 
-    def enqueue(
-        self,
-        name: str,
-        args: Mapping[str, object],
-        *,
-        queue: str | None = None,
-        priority: int = 0,
-        delay: Duration | None = None,
-        run_at: datetime | None = None,
-        timeout: Duration | None = None,
-        tries: int | None = None,
-        expires: Duration | None = None,
-        meta: Mapping[str, str] | None = None,
-    ) -> int:
-        """By name, without the job's code: its options are unknown, and only a worker can check the arguments."""
-        if run_at is not None and (delay is not None or run_at.utcoffset() is None):
-            raise InvalidSetting("give either a delay, or a run_at with a time zone")
-        check_job_name(name)
-        if not isinstance(args, Mapping):
-            raise refusal(name, 'args must be a JSON object of arguments by name, such as {"order_id": 42}')
-        if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > MAX_PRIORITY:
-            raise refusal(name, f"priority must be between {-MAX_PRIORITY} and {MAX_PRIORITY}")
-        queue = check_queue(DEFAULT_QUEUE if queue is None else queue)
-        seconds = 0 if delay is None else parse_duration(delay)
-        placement = Placement(
-            name, queue, priority, run_at, seconds, meta=stored_meta(None, meta, timeout, tries, expires)
-        )
-        return self._call(insert, [NewJob(placement, encode_without_annotations(name, dict(args)))])[0].id
+    def enqueue(self, name: str, args: Mapping[str, object], **options: Unpack[CallOptions]) -> int:
+        """By name, without the job's code: its queue is unknown, and only a worker can check the arguments."""
+        return self._call(insert, [job_by_name(name, args, **options)])[0].id
 
     def doctor(self, *, snapshot_age: Duration = "5m") -> builtins.list[Finding]:
         """At least one finding for each check. A database that cannot be reached is a finding too."""

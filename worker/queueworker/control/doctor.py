@@ -1,13 +1,14 @@
 """Looking for the usual reasons why jobs do not run, or run slowly."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age
 from queueworker.errors import AccessDenied, DatabaseError, SchemaError
+from queueworker.rules.job import Limit
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.figures.server import server_stats
@@ -15,7 +16,7 @@ from queueworker.storage.people import health
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schema import migrate
 from queueworker.storage.workers import unknown
-from queueworker.units import counted
+from queueworker.units import counted, format_duration
 
 Level = Literal["ok", "warning", "problem"]
 
@@ -71,6 +72,7 @@ def examine(pool: Pool, snapshot_age: float) -> Iterator[Finding]:
     yield from _or_ok("claims", _orphans(call(health.orphans)), "every running job belongs to a claim")
     yield from _or_ok("queues", _stalled_queues(fleet.queues()), "every queue with waiting jobs has a worker")
     yield from _or_ok("names", _unknown_names(pool), "no worker is passing over jobs that it does not know")
+    yield from _or_ok("limits", _split_groups(call(health.grouped_limits)), "the jobs of each limit_group agree")
 
 
 def _or_ok(check: str, findings: Iterator[Finding], summary: str) -> list[Finding]:
@@ -158,6 +160,30 @@ def _stalled_queues(queues: Sequence[QueueInfo]) -> Iterator[Finding]:
                 f"{queue.name} has no worker, and {waiting} for up to {format_age(queue.oldest_wait)}",
                 f"Start a worker with --queues {queue.name}, or add it to a pool.",
             )
+
+
+def _split_groups(limits: Mapping[str, Limit]) -> Iterator[Finding]:
+    """One app refuses this at import, but cannot know what another declares."""
+    first_of_group: dict[str | None, str] = {}
+    for name, limit in limits.items():
+        first = first_of_group.setdefault(limit.limit_group, name)
+        if limit.disagrees_with(limits[first]):
+            yield Finding(
+                "limits",
+                "warning",
+                f"in the limit_group {limit.limit_group!r}, {first} has {_as_options(limits[first])} "
+                f"and {name} has {_as_options(limit)}, so the group can exceed the lower limit",
+                "Give them the same concurrency_limit, rate_limit and limit_by.",
+            )
+
+
+def _as_options(limit: Limit) -> str:
+    options = {
+        "concurrency_limit": limit.concurrency,
+        "rate_limit": limit.rate_window and f"{limit.rate_count}/{format_duration(limit.rate_window)}",
+        "limit_by": tuple(limit.key_args),
+    }
+    return ", ".join(f"{option}={value!r}" for option, value in options.items() if value)
 
 
 def _unknown_names(pool: Pool) -> Iterator[Finding]:

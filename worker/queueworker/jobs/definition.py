@@ -43,6 +43,7 @@ class PreparedJob(NewJob, frozen=True, gc=False):
 
     producer: Producer
     connection: Any
+    own_meta: str | None  # what `.options()` gave, without that from the app's sources
 
 
 def common_connection(jobs: Sequence[PreparedJob], connection: object) -> object:
@@ -102,7 +103,7 @@ class Enqueuer(Generic[P, R]):
             placement = replace(placement, unique_key=definition.unique_key(encoded), callers=definition.runs.callers())
         if definition.producer.meta_sources:
             placement = replace(placement, meta=definition.producer.meta(placement.meta))
-        return PreparedJob(placement, encoded, definition.producer, self._connection)
+        return PreparedJob(placement, encoded, definition.producer, self._connection, self._placement.meta)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued[R]:
         return self._definition.producer.insert([self.prepare(*args, **kwargs)], self._connection)[0]

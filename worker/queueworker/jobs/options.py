@@ -88,8 +88,12 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     policy = Policy(**{name: values.pop(name) for name in Policy.__struct_fields__ if name in values})
     options = Options(policy=policy, **values)
 
-    if "backoff" in given and (policy.tries == 1 or (policy.max_exceptions == 1 and policy.fail_on_timeout)):
-        raise InvalidSetting("backoff is given, but the job is never retried; add tries=3, or remove backoff")
+    never_retried = policy.tries == 1 or (policy.max_exceptions == 1 and policy.fail_on_timeout)
+    if "backoff" in given and never_retried and given.get("tries") != 1:
+        raise InvalidSetting(
+            "backoff is given, but the job is never retried; add tries=3, or remove backoff. "
+            "If it is only for calls with .options(tries=…), write tries=1"
+        )
     if "unique_until" in given and not options.unique:
         raise InvalidSetting("unique_until is given, but the job is not unique; add unique=True")
     for name in ("limit_by", "limit_group"):
@@ -170,10 +174,13 @@ def _each(check_item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     return lambda value: tuple(map(check_item, value if isinstance(value, list | tuple) else [value]))
 
 
-def _positive_duration(value: Duration) -> float:
-    if seconds := parse_duration(value):
-        return seconds
-    raise InvalidSetting("0 leaves no time; write None for no limit")
+def _positive_duration(none_means: str = "for no limit") -> Callable[[Any], float | None]:
+    def checked(value: Duration) -> float:
+        if seconds := parse_duration(value):
+            return seconds
+        raise InvalidSetting(f"0 leaves no time; write None {none_means}")
+
+    return _optional(checked)
 
 
 def _retried_class(kind: Any) -> Any:
@@ -209,21 +216,21 @@ _argument_names = _each(_rule("the name of an argument", lambda name: isinstance
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "queue": check_queue,
     "priority": check_priority,
-    "timeout": _optional(_positive_duration),
+    "timeout": _positive_duration(),
     "timeout_grace": parse_duration,
     "fail_on_timeout": _flag,
     "tries": _count,
     "max_exceptions": _optional(_count),
     "backoff": _each(parse_duration),
-    "retry_until": _optional(_positive_duration),
+    "retry_until": _positive_duration(),
     "retry_on": _optional(_each(_retried_class)),
-    "expires": _optional(_positive_duration),
+    "expires": _positive_duration(),
     "lost_connection_delay": _optional(parse_duration),
     "lost_connection_errors": _each(_exception_class),
     "unique": _rule("True, False or a function of the arguments", lambda key: isinstance(key, bool) or callable(key)),
     "unique_until": _rule("'finished' or 'started'", lambda value: value in ("finished", "started")),
-    "debounce": _optional(_positive_duration),
-    "debounce_max": _optional(_positive_duration),
+    "debounce": _positive_duration("for a job that is not debounced"),
+    "debounce_max": _positive_duration("for ten times debounce"),
     "restart_after": _flag,
     "alone": _flag,
     "oom_queue": _optional(check_queue),

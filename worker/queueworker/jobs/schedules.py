@@ -5,10 +5,13 @@ from __future__ import annotations
 import builtins
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.definition import PreparedJob, common_connection
 from queueworker.jobs.producer import Producer
 from queueworker.rules.cron import check_cron, check_timezone
+from queueworker.rules.new_job import NewJob
 from queueworker.rules.schedules import MAX_ARGS_BYTES, check_every, check_schedule_name, schedule_of
 from queueworker.units import Duration
 
@@ -104,7 +107,9 @@ class Schedules:
             timing = _check_timing(job, cron, timezone, every)
         except InvalidSetting as error:
             raise InvalidSetting(f"schedule {name}: {error}") from None
-        return Setting(name, schedule_of(self._producer.as_workers_name_it(job, connection), *timing))
+        # Meta from the app's sources describes this caller, who has no part in the ticks.
+        ticked = NewJob(replace(job.placement, meta=job.own_meta), job.args)
+        return Setting(name, schedule_of(self._producer.as_workers_name_it(ticked, connection), *timing))
 
 
 def _removal(name: str) -> Removal:

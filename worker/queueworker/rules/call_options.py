@@ -1,6 +1,7 @@
 """The options of one call. They are stored in its meta under keys of ours, and so go wherever the job goes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ MAX_META_BYTES = 64 * 1024
 MAX_TRIES = 1_000_000_000
 
 OURS = "queueworker."
-_TIMEOUT, _TRIES = f"{OURS}timeout", f"{OURS}tries"
+_TIMEOUT, _TRIES, _EXPIRES = f"{OURS}timeout", f"{OURS}tries", f"{OURS}expires"
 
 
 def own_timeout(job: ClaimedJob) -> float | None:
@@ -35,6 +36,14 @@ def with_its_tries(job: ClaimedJob, policy: Policy) -> Policy:
 
 def users_part(meta: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in meta.items() if not key.startswith(OURS)}
+
+
+def given_options(stored: str | None) -> dict[str, Any]:
+    """What `stored_meta` was given, by the names of the options. Durations are in seconds."""
+    meta = msgspec.json.decode(stored or "{}", type=dict[str, str])
+    kinds = {_TIMEOUT: float, _TRIES: int, _EXPIRES: float}
+    options = {key.removeprefix(OURS): kind(meta[key]) if key in meta else None for key, kind in kinds.items()}
+    return options | {"meta": users_part(meta)}
 
 
 def refuse_our_keys(meta: Mapping[str, str]) -> None:

@@ -23,6 +23,8 @@ MAX_PRIORITY = 1_000_000_000
 ARGS_SEPARATOR = b"\x1e"
 
 Occasion = Literal["on_success", "on_failure", "on_finish"]
+# A call through the job's code, one that knows only its name, or the tick of a schedule.
+Origin = Literal["code", "name", "tick"]
 
 
 class Placement(Struct, frozen=True, gc=False):
@@ -38,6 +40,7 @@ class Placement(Struct, frozen=True, gc=False):
     rule: str | None = None  # a Rule as JSON. It holds while no worker has declared one.
     follows: bool = False  # in a chain, it waits for the job before it
     callers: tuple[int, ...] = ()  # of a unique job: the running jobs that may be enqueueing it
+    origin: Origin = "code"
 
 
 class NewJob(Struct, frozen=True, gc=False):

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from queueworker.errors import InvalidSetting
-from queueworker.rules.new_job import NewJob, Placement
+from queueworker.rules.new_job import NewJob, Origin, Placement
 from queueworker.units import Duration, parse_duration
 
 MAX_ARGS_BYTES = 1024 * 1024
@@ -55,8 +55,9 @@ def schedule_of(job: NewJob, cron: str | None, timezone: str, every: float | Non
     )
 
 
-def placement_of(job_name: str, queue: str, rest: str | bytes) -> Placement:
-    return msgspec.convert(msgspec.json.decode(rest, type=dict) | {"name": job_name, "queue": queue}, Placement)
+def placement_of(job_name: str, queue: str, rest: str | bytes, origin: Origin) -> Placement:
+    fields = msgspec.json.decode(rest, type=dict) | {"name": job_name, "queue": queue, "origin": origin}
+    return msgspec.convert(fields, Placement)
 
 
 def check_every(every: Duration) -> float:

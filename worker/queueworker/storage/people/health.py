@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
+from queueworker.rules.job import Limit
 from queueworker.storage.connections.database import Database
 from queueworker.storage.figures.server import HOLDS_SNAPSHOT
 
@@ -72,6 +75,19 @@ def orphans(database: Database) -> list[int]:
         """
     )
     return sorted(job_id for (job_id,) in rows)
+
+
+def grouped_limits(database: Database) -> dict[str, Limit]:
+    """The limit that holds for each job name which is in a limit_group, and which a live worker knows."""
+    rows = database.query(
+        """
+        SELECT name, to_json(r) FROM queueworker.job_rule r
+        WHERE limit_group IS NOT NULL
+          AND EXISTS (SELECT FROM queueworker.worker WHERE expires_at > now() AND policies ? r.name)
+        ORDER BY name
+        """
+    )
+    return {name: msgspec.convert(rule, Limit) for name, rule in rows}
 
 
 def known_names(database: Database) -> dict[str, list[str]]:

@@ -21,20 +21,23 @@ _BYTES_PER_STATEMENT = 8 * 1024 * 1024
 _PLACED = b"""$1, $2, $3::text::integer,
     coalesce($4::text::timestamptz, statement_timestamp() + make_interval(secs => $5::text::double precision)), $6"""
 _ADD_ALIKE = b"SELECT queueworker.add_jobs(%b, $7, $9::text::bigint, $8::text::jsonb)::text" % _PLACED
+_ADD_BY_NAME = b"SELECT queueworker.add_jobs(%b, $7, $9::text::bigint, $8::text::jsonb, true)::text" % _PLACED
 _ADD_UNIQUE = (
-    b"SELECT queueworker.add_unique_job(%b, $10, $7, $9::text::bigint, $8::text::jsonb, $11::text::bigint[])::text"
+    b"""SELECT queueworker.add_unique_job(
+    %b, $10, $7, $9::text::bigint, $8::text::jsonb, $11::text::bigint[], $12 = 'tick'
+)::text"""
     % _PLACED
 )
 _ADD_MIXED = b"""
 SELECT CASE WHEN unique_key IS NULL
-    THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint, rule::jsonb)
+    THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint, rule::jsonb, origin <> 'code')
     ELSE queueworker.add_unique_job(
-        name, queue, priority, due, args, unique_key, meta, $2::text::bigint, rule::jsonb, callers
+        name, queue, priority, due, args, unique_key, meta, $2::text::bigint, rule::jsonb, callers, origin = 'tick'
     )
 END::text
 FROM json_to_recordset($1::text::json) AS g (
     name text, queue text, priority integer, run_at timestamptz, delay double precision, unique_key text,
-    meta text, rule text, args text, callers bigint[]
+    meta text, rule text, args text, callers bigint[], origin text
 ), coalesce(run_at, statement_timestamp() + make_interval(secs => delay)) AS due
 """
 _ADD_CHAIN = (
@@ -108,9 +111,10 @@ def _add(groups: Sequence[tuple[Placement, bytes]], batch_id: bytes | None) -> S
         return _ADD_MIXED, (raw_json([_record(*group) for group in groups]), batch_id)
     [(placement, args)] = groups
     if placement.unique_key is None:
-        return _ADD_ALIKE, (*_params(placement, args), batch_id)
+        return _ADD_ALIKE if placement.origin == "code" else _ADD_BY_NAME, (*_params(placement, args), batch_id)
     callers = b"{%b}" % raw_json(placement.callers)[1:-1]
-    return _ADD_UNIQUE, (*_params(placement, args), batch_id, placement.unique_key.encode(), callers)
+    key, origin = placement.unique_key.encode(), placement.origin.encode()
+    return _ADD_UNIQUE, (*_params(placement, args), batch_id, key, callers, origin)
 
 
 def _params(placement: Placement, args: bytes) -> tuple[bytes | None, ...]:

@@ -130,7 +130,7 @@ def _enqueue(database: Database, queue: str, groups: Sequence[_Group], clock_ahe
         for group in groups:
             next_ticks += [following(group.cron, group.timezone) if group.cron else 0] * group.size
             if group.covered == b"f":
-                placement = placement_of(group.job_name.decode(), queue, group.placement)
+                placement = placement_of(group.job_name.decode(), queue, group.placement, "tick")
                 jobs += [NewJob(placement, args) for args in group.args.split(ARGS_SEPARATOR)]
         enqueueing = Enqueueing(jobs)
         send(database, enqueueing)
@@ -158,7 +158,7 @@ def tick_by_hand(database: Database, name: str, *, in_code: bool | None) -> int 
         if not rows:
             return None
         [(tid, job_name, queue, placement, args)] = rows
-        enqueueing = Enqueueing([NewJob(placement_of(job_name, queue, placement), args.encode())])
+        enqueueing = Enqueueing([NewJob(placement_of(job_name, queue, placement, "name"), args.encode())])
         send(database, enqueueing)
         [job] = enqueueing.enqueued
         database.query(

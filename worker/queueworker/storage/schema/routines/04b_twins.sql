@@ -9,7 +9,7 @@
 
 CREATE TYPE routine.twin AS (
     id bigint, is_successor boolean, is_running boolean, has_expired boolean, contended boolean, priority integer,
-    run_at timestamptz, created_at timestamptz
+    run_at timestamptz, created_at timestamptz, expires interval
 );
 
 -- The job with this key that is the last to run. Without one, all null.
@@ -19,7 +19,7 @@ DECLARE
     t routine.twin;
 BEGIN
     SELECT id, next_key IS NOT NULL, claim_id IS NOT NULL, queueworker.is_expired(run_at, expires, waits_for, claim_id),
-           contended, priority, run_at, created_at
+           contended, priority, run_at, created_at, expires
     INTO t FROM queueworker.job WHERE id = coalesce(
         (SELECT id FROM queueworker.job WHERE name = p_name AND next_key = p_key ORDER BY created_at DESC LIMIT 1),
         (SELECT id FROM queueworker.job WHERE name = p_name AND unique_key = p_key)
@@ -62,32 +62,52 @@ CREATE FUNCTION routine.wanted_at(p_run_at timestamptz, p_debounce double precis
     SELECT greatest(coalesce(p_run_at, statement_timestamp()), clock_timestamp() + make_interval(secs => p_debounce))
 $$;
 
+-- The `expires` with which a job that is due at p_run_at also lasts until p_deadline. Null if either sets no limit.
+CREATE FUNCTION routine.lasting_until(p_run_at timestamptz, p_expires interval, p_deadline timestamp) RETURNS interval
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN p_expires IS NOT NULL AND isfinite(p_deadline) THEN
+        greatest(p_expires, p_deadline - timezone('UTC', p_run_at))
+    END
+$$;
+
 -- Returns its id, or null if the key has a successor already. It waits for one that is not yet committed,
 -- unless this is to be a spare one.
 CREATE FUNCTION routine.add_successor(c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_spare boolean)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
+    v_run_at timestamptz := routine.wanted_at(c.run_at, r.debounce);
     v_id bigint;
 BEGIN
     INSERT INTO queueworker.job
-        (name, queue, priority, run_at, created_at, waits_for, meta, batch_id, args, next_key, expires, contended)
-    VALUES (c.name, c.queue, c.priority, routine.wanted_at(c.run_at, r.debounce), statement_timestamp(), 'time', c.meta,
-            p_batch, c.args, c.key, routine.expires_of(c.meta, r.expires), p_spare)
+        (name, queue, priority, run_at, created_at, waits_for, meta, batch_id, args, next_key, expires, contended, continues)
+    VALUES (c.name, c.queue, c.priority, v_run_at, statement_timestamp(), 'time', c.meta, p_batch, c.args, c.key,
+            routine.lasting_until(v_run_at, routine.expires_of(c.meta, r.expires), c.expires_at), p_spare, c.continues)
     ON CONFLICT (name, next_key, (nullif(contended, true))) WHERE next_key IS NOT NULL DO NOTHING
     RETURNING id INTO v_id;
     RETURN v_id;
 END $$;
 
+-- Whether one of these running jobs has the name and key. Under unique_until="started" they have given theirs up.
+CREATE FUNCTION routine.is_run_of(p_ids bigint[], p_name text, p_key text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT bool_or(name = p_name AND coalesce(unique_key, p_key) = p_key) IS TRUE FROM queueworker.job WHERE id = ANY (p_ids)
+$$;
+
 -- Answer a call whose key is taken, as add_unique_job does. Null if the key's jobs have changed meanwhile.
-CREATE FUNCTION routine.meet_twin(c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_callers bigint[])
-RETURNS json LANGUAGE plpgsql AS $$
+CREATE FUNCTION routine.meet_twin(
+    c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_callers bigint[], p_tick boolean
+) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     t routine.twin := routine.find_twin(c.name, c.key);
+    v_changes_it boolean := false;
     v_id bigint;
 BEGIN
     -- A call must not be dropped as the duplicate of a job that will never run.
     IF t.id IS NULL OR (t.has_expired AND routine.expire_these(ARRAY[t.id]) > 0) THEN
         RETURN NULL;
+    END IF;
+    c.continues := false;
+    IF r.debounce IS NOT NULL AND cardinality(p_callers) > 0 THEN
+        c.continues := routine.is_run_of(p_callers, c.name, c.key);
     END IF;
     IF NOT t.is_successor AND (t.has_expired OR t.id = ANY (p_callers) OR (t.is_running AND r.debounce IS NOT NULL)) THEN
         v_id := routine.add_successor(c, r, p_batch, false);
@@ -102,11 +122,18 @@ BEGIN
         IF c.holds AND NOT routine.hold(t.id) THEN
             RETURN NULL;
         END IF;
-        IF NOT c.holds OR r.debounce IS NOT NULL OR c.priority > t.priority
-           OR t.run_at > greatest(c.run_at, clock_timestamp()) THEN
-            INSERT INTO queueworker.duplicate (twin_id, run_at, priority, holds, name, queue, key, rule, meta, args)
-            VALUES (t.id, c.run_at, c.priority, c.holds, c.name, c.queue, c.key, c.rule, c.meta, c.args);
+        IF p_tick AND r.debounce IS NULL THEN
+            c.run_at := greatest(c.run_at, t.run_at);
+            c.priority := least(c.priority, t.priority);
         END IF;
+        v_changes_it := NOT c.holds OR r.debounce IS NOT NULL OR c.priority > t.priority
+                        OR t.run_at > greatest(c.run_at, clock_timestamp());
+    END IF;
+    IF v_changes_it OR c.expires_at > routine.expires_at(t.run_at, coalesce(t.expires, make_interval(secs => r.expires))) THEN
+        INSERT INTO queueworker.duplicate
+            (twin_id, claimed, holds, name, queue, key, run_at, priority, rule, meta, args, expires_at, continues)
+        VALUES (t.id, t.is_running, t.is_running OR c.holds, c.name, c.queue, c.key, c.run_at, c.priority, c.rule, c.meta, c.args,
+                c.expires_at, c.continues);
     END IF;
     RETURN json_build_object('ids', ARRAY[t.id], 'duplicate', true);
 END $$;

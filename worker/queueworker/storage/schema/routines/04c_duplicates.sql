@@ -12,6 +12,22 @@ BEGIN
     END IF;
 END $$;
 
+-- How long after its run_at the job may start. One from before its name's rule was declared has no `expires` of its own.
+CREATE FUNCTION routine.expires_under(j queueworker.job, r queueworker.job_rule) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN NOT j.has_runs THEN coalesce(j.expires, make_interval(secs => r.expires)) END
+$$;
+
+-- A claimed twin may yet expire before it starts, and come back. So it takes the duplicate's deadline, and nothing else.
+-- False if it has been cancelled for that already.
+CREATE FUNCTION routine.prolong_twin(c queueworker.duplicate, r queueworker.job_rule) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE queueworker.job j SET expires = routine.lasting_until(run_at, routine.expires_under(j, r), c.expires_at)
+    WHERE id = c.twin_id;
+    RETURN FOUND OR NOT EXISTS (
+        SELECT FROM queueworker.finished_job WHERE id = c.twin_id AND error = 'It expired before it could start.'
+    );
+END $$;
+
 -- Give a waiting twin what a duplicate asks for. False if it has started or ended.
 CREATE FUNCTION routine.change_twin(p_id bigint, c queueworker.duplicate, r queueworker.job_rule) RETURNS boolean
 LANGUAGE plpgsql AS $$
@@ -20,12 +36,17 @@ DECLARE
     j queueworker.job;
     v_latest timestamptz;
     v_run_at timestamptz;
+    v_expires interval;
     v_debounced boolean := r.debounce IS NOT NULL;
+    v_takes_args boolean;
 BEGIN
     SELECT * INTO j FROM queueworker.job WHERE id = p_id AND claim_id IS NULL FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN false;
     END IF;
+    -- A call from outside asks for the work anew, so the continuation of an earlier run must not replace it.
+    v_takes_args := v_debounced AND (j.continues OR NOT c.continues);
+    v_expires := routine.expires_under(j, r);
     v_latest := greatest(j.run_at, j.created_at + make_interval(secs => r.debounce_max));
     v_run_at := CASE
         WHEN j.has_runs THEN j.run_at  -- or frequent calls would use up its tries in a moment
@@ -43,10 +64,12 @@ BEGIN
     END IF;
     UPDATE queueworker.job
     SET run_at = v_run_at, waits_for = j.waits_for, priority = greatest(priority, c.priority), contended = contended OR NOT c.holds,
-        args = CASE WHEN v_debounced THEN c.args ELSE args END, meta = CASE WHEN v_debounced THEN c.meta ELSE meta END
+        args = CASE WHEN v_takes_args THEN c.args ELSE args END, meta = CASE WHEN v_takes_args THEN c.meta ELSE meta END,
+        continues = continues AND c.continues,
+        expires = routine.lasting_until(v_run_at, v_expires, greatest(routine.expires_at(j.run_at, v_expires), c.expires_at))
     WHERE id = p_id;
     -- New arguments with the same keys leave it its turn, or a stream of calls would keep it at the back for ever.
-    IF v_debounced AND c.args <> j.args AND j.lined_up_by IS NOT NULL AND EXISTS (
+    IF v_takes_args AND c.args <> j.args AND j.lined_up_by IS NOT NULL AND EXISTS (
         SELECT FROM queueworker.job, routine.keys_of(r, ARRAY[p_id]) AS new
         WHERE job.id = p_id AND lined_up_by IS NOT NULL
           AND (new.limit_key COLLATE "C", new.fair_key) IS DISTINCT FROM (job.limit_key, job.fair_key)
@@ -78,12 +101,13 @@ BEGIN
     FOR c IN
         WITH own AS (DELETE FROM queueworker.duplicate WHERE transaction = pg_current_xact_id() RETURNING *)
         SELECT DISTINCT ON (name, key)
-               name, key, queue, max(priority) OVER alike, min(run_at) OVER alike, rule, meta, args, twin_id,
-               bool_and(holds) OVER alike, transaction, number
-        FROM own WINDOW alike AS (PARTITION BY name, key) ORDER BY name, key, number DESC
+               name, key, queue, max(priority) OVER alike, min(run_at) OVER alike, rule, meta, args,
+               max(expires_at) OVER alike, continues, bool_and(claimed) OVER alike, twin_id, bool_and(holds) OVER alike,
+               transaction, number
+        FROM own WINDOW alike AS (PARTITION BY name, key) ORDER BY name, key, continues, number DESC
     LOOP
         r := routine.rule_for(c.name, c.rule);
-        CONTINUE WHEN routine.change_twin(c.twin_id, c, r);
+        CONTINUE WHEN CASE WHEN c.claimed THEN routine.prolong_twin(c, r) ELSE routine.change_twin(c.twin_id, c, r) END;
         LOOP  -- again only if the key's jobs change between two statements
             t := routine.find_twin(c.name, c.key);
             EXIT WHEN NOT t.is_running AND routine.change_twin(t.id, c, r);

@@ -54,18 +54,18 @@ BEGIN
         USING unnest(p_spans[1:1], p_spans[2:2], p_spans[3:3], p_spans[4:4]) AS span (claim, first, last, position)
         WHERE id BETWEEN span.first AND span.last AND claim_id = span.claim
         RETURNING id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, batch_id, next_id,
-                  claim_id, routine.ending_of(name, queue, limit_key, batch_id, next_id) AS ending,
+                  meta, claim_id, routine.ending_of(name, queue, limit_key, batch_id, next_id) AS ending,
                   (span.position + id - span.first)::integer AS n,
                   CASE WHEN p_returns IS NOT NULL THEN p_returns -> (span.position + id - span.first)::text END AS returned
     ), kept AS (
         INSERT INTO queueworker.finished_job (
             id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, state, worker,
-            started_at, finished_at, peak_memory, memory_limit, batch_id, next_id, result, error
+            started_at, finished_at, peak_memory, memory_limit, batch_id, next_id, meta, result, error
         )
         SELECT id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts + 1, 'succeeded',
                p_worker, routine.moment(p_runs[1][n], p_clock), routine.moment(p_runs[2][n], p_clock),
                nullif(p_runs[3][n], 0), CASE WHEN p_runs[3][n] > 0 THEN routine.memory_limit_of(claim_id) END,
-               batch_id, next_id, returned ->> 0, returned ->> 1
+               batch_id, next_id, meta, returned ->> 0, returned ->> 1
         FROM done WHERE v_keep
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE has_runs), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL),

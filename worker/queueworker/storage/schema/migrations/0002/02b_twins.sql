@@ -3,6 +3,8 @@ ALTER TABLE queueworker.job
     ADD next_key text COLLATE "C",
     -- Overlapping transactions were holding this job back, so their duplicates no longer do.
     ADD contended boolean NOT NULL DEFAULT false,
+    -- Its arguments are those that a run with its key gave to its own continuation.
+    ADD continues boolean NOT NULL DEFAULT false,
     ADD CONSTRAINT successor_waits CHECK (
         next_key IS NULL OR (unique_key IS NULL AND coalesce(waits_for, '') = ANY ('{time,predecessor}'))
     ) NOT VALID;
@@ -17,6 +19,9 @@ CREATE UNLOGGED TABLE queueworker.duplicate (
     rule        jsonb,
     meta        text,
     args        text NOT NULL,
+    expires_at  timestamp NOT NULL,  -- in UTC, or infinity
+    continues   boolean NOT NULL,  -- the caller is a run with this name and key
+    claimed     boolean NOT NULL,  -- the twin was, so only its deadline may change
     twin_id     bigint NOT NULL,
     holds       boolean NOT NULL,
     transaction xid8 NOT NULL DEFAULT pg_current_xact_id(),
