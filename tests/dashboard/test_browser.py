@@ -49,7 +49,7 @@ def test_from_signing_in_to_the_cause_and_a_retry(page, serve, sql):
     expect(page.locator("#runs details")).to_have_count(3)
     page.get_by_role("button", name="Retry").click()
 
-    expect(page.get_by_role("status")).to_have_text("Retried 1 job.")
+    expect(page.get_by_role("status")).to_have_text("Retried job 15.")
     assert sql.job(15).state == "ready"
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Password")).to_be_visible()
@@ -75,8 +75,8 @@ def test_pausing_resuming_restarting_and_cancelling(page, client, sql):
         ("queues", "Pause mail", "Paused"),
         ("queues", "Resume media", "Resumed"),
         ("workers", f"Restart {POD}", "restart"),
-        ("batches", "Cancel batch 2", "Cancelled the batch"),
-        ("jobs/1", "Delete", "Deleted 1 job"),
+        ("batches", "Cancel batch 2", "Cancelled batch 2"),
+        ("jobs/1", "Delete", "Deleted job 1"),
     ]:
         page.goto(f"{client.base_url}{path}")
         page.get_by_role("button", name=button).click()

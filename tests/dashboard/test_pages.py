@@ -48,7 +48,7 @@ def test_bad_input_is_explained(client, sql):
     ]:
         answer = client.get(path)
         assert (answer.status_code, message in answer.text) == (status, True), path
-    assert "its state is ready" in client.post(f"/jobs/{job_id}/retry").text
+    assert "its state is ready" in client.post(f"/jobs/{job_id}/retry", follow_redirects=True).text
     for ids in "", "0", "1.x", "1.", "9" * 19, "1." * 2**19 + "1":
         assert client.post("/bulk/delete?state=ready", data={"ids": ids}).status_code == 400
     assert sql.states() == {"ready": 1}
@@ -89,7 +89,7 @@ def test_a_bulk_change_takes_only_jobs_that_were_counted_and_still_match(client,
     late = sql.enqueue("late")
 
     assert question == "Delete 2 jobs?"
-    assert "Deleted 1 job. Skipped 1" in confirm()
+    assert "Deleted job 2. Skipped job 3" in confirm()
     assert [job.id for job in sql.jobs()] == [comes_due, is_put_off, late]
 
 
@@ -103,7 +103,7 @@ def test_more_jobs_than_one_question_covers_get_another(client, sql, monkeypatch
 
     assert (question, next_question) == ("Retry 2 jobs?", "Retry 1 job?")
     assert sql.states() == {"ready": 2, "failed": 1}
-    assert "Retried 1 job." in confirm_next()
+    assert "Retried job 1." in confirm_next()
 
 
 def test_a_count_that_runs_out_of_time_says_so_and_goes_on(client, sql, monkeypatch):

@@ -99,7 +99,7 @@ def test_a_read_only_dashboard_offers_no_change_and_accepts_none(serve, sql):
 
 def test_a_redirect_never_leaves_the_dashboard(client):
     for back in ("https://other.example/", "//other.example", "/\\other.example", "/\t/other.example"):
-        assert client.post("/queues/mail/pause", params={"back": back}).headers["location"] == "/ops/jobs/?done=pause"
+        assert client.post("/queues/a/pause", params={"back": back}).headers["location"].startswith("/ops/jobs/?done=")
 
 
 def test_users_text_stays_text_under_a_strict_policy(client, sql):

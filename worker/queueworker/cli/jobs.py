@@ -113,7 +113,7 @@ def _add_change(action: Action, help: str) -> None:
         else:
             if chosen and not ids and not yes:
                 confirm(_describe(action, len(chosen), filter))
-            _report(action, _apply(control, action, chosen, filter), as_json)
+            _report(control, action, _apply(control, action, chosen, filter), as_json)
 
 
 def _preview(control: Control, action: Action, filter: dict[str, Any]) -> Sequence[int]:
@@ -151,17 +151,15 @@ def _apply(control: Control, action: Action, ids: Sequence[int], filter: dict[st
         raise
 
 
-def _report(action: Action, changes: Changes, as_json: bool) -> None:
+def _report(control: Control, action: Action, changes: Changes, as_json: bool) -> None:
     from queueworker.control.changes import APPLIES_TO, NO_SUCH_JOB
-    from queueworker.control.formats import PAST_TENSE
 
     changed, skipped = changes.changed, changes.skipped
     applies = f"{action.replace('_', '-')} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
     if as_json:
         print_json(changes)
     elif changed:
-        which = f"job {changed[0]}" if len(changed) == 1 else counted(len(changed), "job")
-        click.echo(f"{PAST_TENSE[action]} {which}.")
+        click.echo(control.describe(action, changes))
     elif not skipped:
         click.echo(f"No job matches all the filters; {applies}.")
     if not skipped:

@@ -24,13 +24,15 @@ def queues() -> None:
 @dsn_option
 def pause(names: tuple[str, ...], force: bool, as_json: bool, dsn: Dsn | None) -> None:
     """Start no more jobs. Running ones finish, and enqueueing goes on."""
+    from queueworker.control import notices
+
     control = connect(dsn)
     if not force:  # or a typo would look like success while the real queue runs on
         _check_known(names, control.fleet.queue_names(), "add --force to pause it all the same")
     for name in names:
-        control.pause(name)
+        notice = notices.paused(name, control.pause(name))
         if not as_json:
-            click.echo(f"Paused {name}. Undo it with `queueworker queues resume {name}`.")
+            click.echo(f"{notice.text} Undo it with `queueworker queues resume {name}`.")
     if as_json:
         print_json({"paused": control.paused_queues()})
 
@@ -41,13 +43,14 @@ def pause(names: tuple[str, ...], force: bool, as_json: bool, dsn: Dsn | None) -
 @dsn_option
 def resume(names: tuple[str, ...], as_json: bool, dsn: Dsn | None) -> None:
     """Let workers take jobs from paused queues again."""
+    from queueworker.control import notices
+
     control = connect(dsn)
-    paused = control.paused_queues()
-    _check_known(names, [*paused, *control.fleet.queue_names()], "`queueworker status` shows those that are paused")
+    _check_known(names, control.fleet.queue_names(), "`queueworker status` shows those that are paused")
     for name in names:
-        control.resume(name)
+        notice = notices.resumed(name, control.resume(name))
         if not as_json:
-            click.echo(f"Resumed {name}." if name in paused else f"{name} was not paused.")
+            click.echo(notice.text)
     if as_json:
         print_json({"paused": control.paused_queues()})
 

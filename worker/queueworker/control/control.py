@@ -8,12 +8,13 @@ from typing import Any, Self, TypeVar, Unpack, overload
 import msgspec
 from msgspec import UNSET
 
-from queueworker.control import changes
+from queueworker.control import changes, notices
 from queueworker.control.by_name import CallOptions, job_by_name
 from queueworker.control.changes import Changes, OnProgress, Preview
 from queueworker.control.doctor import Finding, examine
 from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
+from queueworker.control.visits import Visits
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
 from queueworker.rules.models import load_model
 from queueworker.rules.names import check_queue
@@ -38,6 +39,7 @@ class Control:
     def __init__(self, pool: Pool, result_type: Callable[[str], Any] = _no_code) -> None:
         self._result_type = result_type
         self.fleet = Fleet(pool)
+        self.visits = Visits(pool)
         self._pool = pool
         self._call = pool.call
 
@@ -95,6 +97,11 @@ class Control:
     ) -> Changes:
         """Change those of these jobs that still match the filter. With no ids it changes nothing."""
         return changes.apply(self._pool, action, map(check_id, ids), select(filter), on_progress)
+
+    def describe(self, action: Action, changes: Changes) -> str:
+        """What has just been changed, such as "Cancelled 3 jobs. Asked running job 7 to stop." """
+        running = self.preview("cancel", state="running", timeout=1).ids if action == "cancel" else ()
+        return notices.changed_jobs(action, changes, running)
 
     def retry(self, *ids: int, on_progress: OnProgress | None = None, **filter: Unpack[Filter]) -> Changes:
         """Make failed or cancelled jobs ready again, with all their tries."""
@@ -156,12 +163,13 @@ class Control:
                 break
         return self._result(await asyncio.to_thread(self.get, number), job_id, type)
 
-    def pause(self, queue: str) -> None:
-        """Workers claim nothing more from the queue. Jobs can still be enqueued."""
-        self._call(commands.pause, check_queue(queue))
+    def pause(self, queue: str) -> bool:
+        """Workers claim nothing more from the queue. Jobs can still be enqueued. False if it was paused already."""
+        return self._call(commands.pause, check_queue(queue))
 
-    def resume(self, queue: str) -> None:
-        self._call(commands.resume, check_queue(queue))
+    def resume(self, queue: str) -> bool:
+        """False if it was not paused."""
+        return self._call(commands.resume, check_queue(queue))
 
     def paused_queues(self) -> builtins.list[str]:
         return self._call(commands.paused_queues)

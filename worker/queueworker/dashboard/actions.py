@@ -1,81 +1,70 @@
-"""The changes. Each is a POST that ends in a redirect, so that reloading a page repeats nothing."""
+"""The changes. Each is a POST that acts once and ends in a redirect; see `forms`."""
 
 import time
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
-from queueworker.dashboard.inputs import action_of, control_of, filter_of, form_field, number, path_id, unpack_ids
-from queueworker.dashboard.links import here, redirect, way_back
+from queueworker.control import notices
+from queueworker.control.notices import Notice
+from queueworker.dashboard.forms import Answer, Form, form_route
+from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, unpack_ids
+from queueworker.dashboard.links import address, here, way_back
 
-# Less than the time after which proxies commonly give up on a request.
-BULK_SECONDS = 20.0
-_MOST_FORM_BYTES = 2**20
+BULK_SECONDS = 20.0  # within forms.PATIENCE
 
 
 class _OutOfTime(Exception):
     pass
 
 
-def change_job(request: Request) -> Response:
-    action, job_id = action_of(request), path_id(request)
-    changes = control_of(request).apply(action, [job_id])
-    if changes.skipped:
-        raise HTTPException(409, f"cannot {action} job {job_id}: {changes.skipped[job_id]}")
-    return redirect(request, way_back(request), done=action, changed=1)
+def change_job(request: Request, form: Form) -> Answer:
+    control, action, job_id = control_of(request), action_of(request), path_id(request)
+    changes = control.apply(action, [job_id])
+    return Answer(notices.with_skipped(control.describe(action, changes), changes))
 
 
-async def change_jobs(request: Request) -> Response:
-    """The form carries the ids that were counted, so no other job can be reached, and replicas share no state."""
-    return await run_in_threadpool(_change_jobs, request, await form_field(request, "ids", _MOST_FORM_BYTES))
-
-
-def _change_jobs(request: Request, packed_ids: str) -> Response:
-    action, filter, older = action_of(request), filter_of(request), number(request, "older")
-    deadline = time.monotonic() + BULK_SECONDS
+def change_jobs(request: Request, form: Form) -> Answer:
+    """The form carries the ids that were counted, so no other job can be reached."""
+    control, action, filter = control_of(request), action_of(request), filter_of(request)
+    older, deadline = number(request, "older"), time.monotonic() + BULK_SECONDS
 
     def stop_when_late(count: int) -> None:
         if time.monotonic() > deadline:
             raise _OutOfTime
 
     try:
-        changes = control_of(request).apply(action, unpack_ids(packed_ids), on_progress=stop_when_late, **filter)
+        changes = control.apply(action, unpack_ids(form.get("ids", "")), on_progress=stop_when_late, **filter)
     except _OutOfTime:
-        return redirect(request, here(request), done="part")
-    notice = {"done": action, "changed": len(changes.changed), "skipped": len(changes.skipped)}
-    if older:
-        return redirect(request, f"/bulk/{action}", back=way_back(request), before=older, **filter, **notice)
-    return redirect(request, way_back(request), **notice)
+        return Answer(Notice("Part of the jobs are done. Confirm again to go on with the rest.", False), here(request))
+    next_question = address(f"/bulk/{action}", back=way_back(request), before=older, **filter) if older else None
+    return Answer(notices.with_skipped(control.describe(action, changes), changes), next_question)
 
 
-def pause(request: Request) -> Response:
-    control_of(request).pause(request.path_params["queue"])
-    return redirect(request, way_back(request), done="pause")
+def pause(request: Request, form: Form) -> Answer:
+    queue = request.path_params["queue"]
+    return Answer(notices.paused(queue, control_of(request).pause(queue)))
 
 
-def resume(request: Request) -> Response:
-    control_of(request).resume(request.path_params["queue"])
-    return redirect(request, way_back(request), done="resume")
+def resume(request: Request, form: Form) -> Answer:
+    queue = request.path_params["queue"]
+    return Answer(notices.resumed(queue, control_of(request).resume(queue)))
 
 
-def restart_worker(request: Request) -> Response:
-    control_of(request).fleet.restart_workers([request.path_params["worker"]])
-    return redirect(request, "/workers", done="restart")
+def restart_worker(request: Request, form: Form) -> Answer:
+    worker, *_ = control_of(request).fleet.restart_workers([request.path_params["worker"]])
+    return Answer(notices.restarted(worker), "/workers")
 
 
-def cancel_batch(request: Request) -> Response:
-    control_of(request).cancel_batch(path_id(request))
-    return redirect(request, way_back(request), done="cancel_batch")
+def cancel_batch(request: Request, form: Form) -> Answer:
+    control, batch_id = control_of(request), path_id(request)
+    return Answer(notices.cancelled_batch(control.batch(batch_id), control.cancel_batch(batch_id)))
 
 
 ROUTES = [
-    Route("/jobs/{id}/{action}", change_job, methods=["POST"]),
-    Route("/bulk/{action}", change_jobs, methods=["POST"]),
-    Route("/queues/{queue}/pause", pause, methods=["POST"]),
-    Route("/queues/{queue}/resume", resume, methods=["POST"]),
-    Route("/workers/{worker}/restart", restart_worker, methods=["POST"]),
-    Route("/batches/{id}/cancel", cancel_batch, methods=["POST"]),
+    form_route("/jobs/{id}/{action}", change_job),
+    form_route("/bulk/{action}", change_jobs),
+    form_route("/queues/{queue}/pause", pause),
+    form_route("/queues/{queue}/resume", resume),
+    form_route("/workers/{worker}/restart", restart_worker),
+    form_route("/batches/{id}/cancel", cancel_batch),
 ]

@@ -15,8 +15,8 @@ from queueworker.control import Control
 from queueworker.dashboard import actions, pages
 from queueworker.dashboard.guard import Authorize, Guard, check_hosts
 from queueworker.dashboard.login import Login
-from queueworker.dashboard.rendering import problem
-from queueworker.errors import AccessDenied, DatabaseError, InvalidSetting, NotFound, QueueWorkerError, SchemaError
+from queueworker.dashboard.rendering import explain
+from queueworker.errors import InvalidSetting, QueueWorkerError
 
 
 def create_dashboard(
@@ -46,7 +46,7 @@ def create_dashboard(
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, login=login, authorize=authorize, read_only=read_only, hosts=hosts)],
-        exception_handlers={QueueWorkerError: _explain, HTTPException: _explain},
+        exception_handlers={QueueWorkerError: explain, HTTPException: explain},
     )
     app.state.control, app.state.read_only, app.state.has_login = control, read_only, login is not None
     return app
@@ -55,20 +55,3 @@ def create_dashboard(
 async def _healthz(request: Request) -> Response:
     """Leaves the database out, because the dashboard has to stay reachable to say that it is down."""
     return PlainTextResponse("ok\n")
-
-
-async def _explain(request: Request, error: Exception) -> Response:
-    match error:
-        case HTTPException(status_code=404):
-            return problem(request, 404, "Not found", "there is no page at this address")
-        case HTTPException():
-            return problem(request, error.status_code, "That did not work", error.detail)
-        case NotFound():
-            return problem(request, 404, "Not found", str(error))
-        case SchemaError():
-            return problem(request, 503, "The database is not set up", str(error))
-        case AccessDenied():
-            return problem(request, 503, "The database refuses the connection", str(error))
-        case DatabaseError():
-            return problem(request, 503, "The database is unavailable", str(error))
-    return problem(request, 400, "That did not work", str(error))

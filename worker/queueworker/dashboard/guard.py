@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from queueworker.dashboard.links import here, local_path, redirect
+from queueworker.dashboard.links import local_path
 from queueworker.dashboard.login import Login
 from queueworker.errors import InvalidSetting
 
@@ -63,10 +63,12 @@ class Guard:
         if self._login:
             if path in ("/login", "/logout") or path.startswith("/static/"):
                 return None
-            if not self._login.admits(request):
-                return redirect(request, "/login", back=None if writes else here(request))
+            if refusal := await run_in_threadpool(self._login.refusal, request):
+                return refusal
         elif not await self._is_authorized(request):
-            return PlainTextResponse("You may not use this dashboard.", 403)
+            return PlainTextResponse(
+                f"You may not use this dashboard{', so nothing was changed' if writes else ''}.", 403
+            )
         if writes and self._read_only:
             return PlainTextResponse("This dashboard is read-only.", 403)
         return None

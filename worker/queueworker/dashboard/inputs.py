@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import Any, cast, get_args
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -45,13 +45,13 @@ def filter_of(request: Request) -> Filter:
     return cast(Filter, {key: value for key, value in given.items() if value is not None})
 
 
-async def form_field(request: Request, key: str, most_bytes: int) -> str:
+async def form_of(request: Request, most_bytes: int) -> dict[str, str]:
     """Empty if the form is larger. Starlette's own parser would be one more dependency."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > most_bytes:
-            return ""
-    return parse_qs(body.decode(errors="replace")).get(key, [""])[0]
+            return {}
+    return dict(parse_qsl(body.decode(errors="replace")))
 
 
 def pack_ids(ids: Iterable[int]) -> str:

@@ -7,14 +7,18 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
 # What an action tells the page that follows it.
-NOTICE_KEYS = ("done", "changed", "skipped")
+NOTICE_KEYS = ("done", "again")
 # Browsers read // and /\ as the start of another site's address.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def link(request: Request, path: str, /, **query: object) -> str:
+def address(path: str, /, **query: object) -> str:
     given = urlencode({key: value for key, value in query.items() if value not in (None, "")})
-    return quote(request.scope.get("root_path", "")) + path + (given and ("&" if "?" in path else "?") + given)
+    return path + (given and ("&" if "?" in path else "?") + given)
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    return quote(request.scope.get("root_path", "")) + address(path, **query)
 
 
 def redirect(request: Request, path: str, /, **query: object) -> RedirectResponse:

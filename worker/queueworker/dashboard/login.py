@@ -1,7 +1,8 @@
-"""Signing in with the one password. A session is a signed expiry time, so replicas share no state."""
+"""Signing in with the one password. A session is a signed id and expiry time. The database knows those ended early."""
 
 import hashlib
 import hmac
+import secrets
 import time
 from collections import deque
 
@@ -9,9 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queueworker.dashboard.inputs import form_field
-from queueworker.dashboard.links import link, redirect, way_back
-from queueworker.dashboard.rendering import render
+from queueworker.dashboard.forms import SIGNED_OUT
+from queueworker.dashboard.inputs import control_of, form_of
+from queueworker.dashboard.links import here, link, redirect, way_back
+from queueworker.dashboard.rendering import explain, problem, render
+from queueworker.errors import QueueWorkerError
 
 COOKIE = "queueworker_session"
 SESSION_SECONDS = 12 * 3600
@@ -34,19 +37,34 @@ class Login:
             Route("/logout", self._sign_out, methods=["POST"]),
         ]
 
-    def admits(self, request: Request) -> bool:
+    def refusal(self, request: Request) -> Response | None:
+        """None for a visitor who is signed in. While the database cannot tell, nobody is."""
+        try:
+            if (session := self._session(request)) and not control_of(request).visits.has_ended(session[0]):
+                return None
+        except QueueWorkerError as error:
+            return explain(request, error)
+        if request.method in ("GET", "HEAD"):
+            return redirect(request, "/login", back=here(request))
+        return redirect(request, "/login", back=way_back(request), done=SIGNED_OUT)
+
+    def _session(self, request: Request) -> tuple[str, int] | None:
+        """The id and expiry of a cookie that is ours and has not expired."""
         cookie = request.cookies.get(COOKIE, "")
-        expiry = cookie.partition(".")[0]
-        return hmac.compare_digest(cookie.encode(), self._signed(expiry).encode()) and int(expiry) > time.time()
+        content = cookie.rpartition(".")[0]
+        if not hmac.compare_digest(cookie.encode(), self._signed(content).encode()):
+            return None
+        expiry, _, session_id = content.partition(".")
+        return (session_id, int(expiry)) if session_id and int(expiry) > time.time() else None
 
-    def _signed(self, expiry: str) -> str:
-        return f"{expiry}.{hmac.digest(self._key, expiry.encode(), 'sha256').hex()}"
+    def _signed(self, content: str) -> str:
+        return f"{content}.{hmac.digest(self._key, content.encode(), 'sha256').hex()}"
 
-    async def _form(self, request: Request) -> Response:
+    def _form(self, request: Request) -> Response:
         return render(request, "login.html", error=None)
 
     async def _sign_in(self, request: Request) -> Response:
-        given = (await form_field(request, "password", _MOST_FORM_BYTES)).encode()
+        given = (await form_of(request, _MOST_FORM_BYTES)).get("password", "").encode()
         if len(self._wrong_at) == GUESSES_PER_MINUTE and time.monotonic() - self._wrong_at[0] < 60:
             return render(request, "login.html", 429, error="Too many wrong passwords. Try again in a minute.")
         if not hmac.compare_digest(given, self._password):
@@ -55,7 +73,7 @@ class Login:
         response = redirect(request, way_back(request))
         response.set_cookie(
             COOKIE,
-            self._signed(str(int(time.time()) + SESSION_SECONDS)),
+            self._signed(f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(16)}"),
             max_age=SESSION_SECONDS,
             path=link(request, "/"),
             httponly=True,
@@ -65,7 +83,13 @@ class Login:
         )
         return response
 
-    async def _sign_out(self, request: Request) -> Response:
-        response = redirect(request, "/login")
+    def _sign_out(self, request: Request) -> Response:
+        response: Response = redirect(request, "/login")
+        try:
+            if session := self._session(request):
+                control_of(request).visits.end_session(*session)
+        except QueueWorkerError as error:
+            message = f"a copy of its cookie would work until it expires, or the password changes: {error}"
+            response = problem(request, 500, "Signed out in this browser only", message)
         response.delete_cookie(COOKIE, path=link(request, "/"))
         return response

@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from queueworker.control.changes import APPLIES_TO
-from queueworker.control.formats import PAST_TENSE
-from queueworker.dashboard import formats
+from queueworker.dashboard import formats, forms
 from queueworker.dashboard.links import here, link, local_path, way_back
-from queueworker.units import counted
+from queueworker.errors import AccessDenied, DatabaseError, NotFound, SchemaError
 
 _templates = Environment(
     loader=PackageLoader("queueworker.dashboard"),
@@ -22,17 +22,9 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update({each.__name__: each for each in formats.FILTERS})
-_templates.globals["applies_to"] = APPLIES_TO
+_templates.globals.update(applies_to=APPLIES_TO, new_token=forms.new_token)
 for _name in _templates.list_templates():  # compiled now, so that the first visitor does not wait for it
     _templates.get_template(_name)
-
-_DONE = {
-    "pause": "Paused the queue. Its running jobs will finish.",
-    "resume": "Resumed the queue.",
-    "restart": "The worker will finish its jobs and then restart.",
-    "cancel_batch": "Cancelled the batch. Its running jobs will finish.",
-    "part": "Part of the jobs are done. Confirm again to go on with the rest.",
-}
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
@@ -41,7 +33,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         path=local_path(request),
         here=here(request),
         back=way_back(request),
-        notice=_notice(request),
+        notice=forms.notice_of(request) if status == 200 else None,
         read_only=request.app.state.read_only,
         has_login=request.app.state.has_login,
         **values,
@@ -54,12 +46,18 @@ def problem(request: Request, status: int, title: str, message: str) -> HTMLResp
     return render(request, "problem.html", status, heading=title, message=message, status=status, retries=retries)
 
 
-def _notice(request: Request) -> str | None:
-    """Made of our own words and numbers, so that a link cannot put a message on the page."""
-    query = request.query_params
-    done = query.get("done", "")
-    if done not in PAST_TENSE:
-        return _DONE.get(done)
-    changed, skipped = (int(n) if (n := query.get(key, "")[:12]).isdecimal() else 0 for key in ("changed", "skipped"))
-    rest = f" Skipped {skipped:,}: they no longer match, or their unique key is taken." if skipped else ""
-    return f"{PAST_TENSE[done]} {counted(changed, 'job')}.{rest}"
+def explain(request: Request, error: Exception) -> HTMLResponse:
+    match error:
+        case HTTPException(status_code=404):
+            return problem(request, 404, "Not found", "there is no page at this address")
+        case HTTPException():
+            return problem(request, error.status_code, "That did not work", error.detail)
+        case NotFound():
+            return problem(request, 404, "Not found", str(error))
+        case SchemaError():
+            return problem(request, 503, "The database is not set up", str(error))
+        case AccessDenied():
+            return problem(request, 503, "The database refuses the connection", str(error))
+        case DatabaseError():
+            return problem(request, 503, "The database is unavailable", str(error))
+    return problem(request, 400, "That did not work", str(error))

@@ -63,7 +63,7 @@ addEventListener("keydown", (event) => {
 if (toggle) {
   // A reload should not repeat the notice of the last action.
   const address = new URL(location.href);
-  for (const key of ["done", "changed", "skipped"]) address.searchParams.delete(key);
+  for (const key of ["done", "again"]) address.searchParams.delete(key);
   history.replaceState(null, "", address);
 
   toggle.addEventListener("click", () => {

@@ -39,12 +39,14 @@ def cancel_batch(database: Database, batch_id: int) -> None:
     )
 
 
-def pause(database: Database, queue: str) -> None:
-    database.query("INSERT INTO queueworker.paused_queue (queue) VALUES (%s) ON CONFLICT DO NOTHING", (queue,))
+def pause(database: Database, queue: str) -> bool:
+    statement = "INSERT INTO queueworker.paused_queue (queue) VALUES (%s) ON CONFLICT DO NOTHING RETURNING queue"
+    return bool(database.query(statement, (queue,)))
 
 
-def resume(database: Database, queue: str) -> None:
-    database.query("DELETE FROM queueworker.paused_queue WHERE queue = %s RETURNING queueworker.wake(queue)", (queue,))
+def resume(database: Database, queue: str) -> bool:
+    statement = "DELETE FROM queueworker.paused_queue WHERE queue = %s RETURNING queueworker.wake(queue)"
+    return bool(database.query(statement, (queue,)))
 
 
 def paused_queues(database: Database) -> list[str]:
