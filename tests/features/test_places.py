@@ -194,6 +194,7 @@ def test_a_job_costs_no_more_as_a_backlog_grows_under_a_high_limit(database, lim
     def cost_of_a_job():
         before = buffers(database)
         add(database, "other", 1, queue="other")
+        database.query("UPDATE queueworker.limit_check SET due_at = now()")
         worker.record(worker.claim(queues=["other"]))
         return buffers(database) - before
 
@@ -201,7 +202,7 @@ def test_a_job_costs_no_more_as_a_backlog_grows_under_a_high_limit(database, lim
     small = min(cost_of_a_job() for _ in range(2))
     add(database, "bulk", 15_000)
 
-    assert min(cost_of_a_job() for _ in range(2)) < 1.5 * small
+    assert min(cost_of_a_job() for _ in range(2)) < small + 100
 
 
 def test_a_line_that_has_enough_on_offer_does_not_keep_writing_to_its_parked_jobs(database, sql):

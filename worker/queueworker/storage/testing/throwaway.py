@@ -64,7 +64,8 @@ def pass_time(database: Database, seconds: float) -> None:
         WITH passed AS (SELECT make_interval(secs => %s) AS span),
         checks AS (UPDATE queueworker.limit_check SET due_at = due_at - span FROM passed),
         starts AS (
-            UPDATE queueworker.limit_start SET started_at = started_at - span, expires_at = expires_at - span FROM passed
+            UPDATE queueworker.limit_start SET started_at = started_at - span, expires_at = expires_at - span
+            FROM passed
         )
         UPDATE queueworker.job
         SET run_at = run_at - span, created_at = created_at - span, first_started_at = first_started_at - span

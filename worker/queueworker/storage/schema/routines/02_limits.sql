@@ -52,12 +52,15 @@ DECLARE
     r queueworker.job_rule := routine.rule_for(p_name, NULL);
     v record;
     v_room bigint;
-    v_last record;
+    v_first record;
     v_offered bigint;
     v_unparked tid[];
 BEGIN
+    unparked := 0;
+    SELECT -priority AS rank, routine.place(turn, run_at) AS place, id, lined_up_by INTO v_first
+    FROM routine.parked(p_key, p_queue, p_name) ORDER BY rank, place, id LIMIT 1;
     -- Jobs that were parked under another rule get their keys anew first.
-    IF (SELECT lined_up_by FROM routine.parked(p_key, p_queue, p_name) LIMIT 1) IS DISTINCT FROM routine.mark_of(r) THEN
+    IF v_first.lined_up_by IS DISTINCT FROM routine.mark_of(r) THEN
         PERFORM routine.line_up(r, ARRAY(
             SELECT id FROM queueworker.job
             WHERE limit_key = p_key AND waits_for = 'limit' AND queue = p_queue AND name = p_name
@@ -65,33 +68,30 @@ BEGIN
             LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED
         ));
         PERFORM queueworker.wake(p_queue);
-        unparked := 0;
         next_look := now();
         RETURN;
     END IF;
 
     SELECT * INTO v FROM routine.room_of(p_key, r);
     v_room := greatest(0, least(least(v.places, v.starts) - p_reserved, 1000));
-    -- If enough are on offer already, only jobs that come before the last of them are locked. Every lock is a write.
-    SELECT -priority AS rank, routine.place(turn, run_at) AS place, id INTO v_last
-    FROM (SELECT priority, turn, run_at, id FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room) AS on_offer
-    ORDER BY rank, place, id OFFSET greatest(0, v_room - 1);
-    SELECT count(*), array_agg(tid) INTO v_offered, v_unparked FROM (
-        SELECT * FROM (
-            -- The lock is a claim's, so that a job which no claim could take is not offered.
-            SELECT ctid AS tid, -priority AS rank, routine.place(turn, run_at) AS place, id FROM queueworker.job
-            WHERE limit_key = p_key AND waits_for = 'limit' AND queue = p_queue AND name = p_name
-              AND (-priority, routine.place(turn, run_at), id) < (
-                  coalesce(v_last.rank, 2147483647), coalesce(v_last.place, 'infinity'), coalesce(v_last.id, 0)
-              )
-            ORDER BY rank, place, id LIMIT v_room FOR UPDATE SKIP LOCKED
-        ) AS parked
-        UNION ALL
-        (SELECT NULL, -priority, routine.place(turn, run_at), id FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room)
-        ORDER BY rank, place, id LIMIT v_room
-    ) AS first;
-    UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_unparked);
-    GET DIAGNOSTICS unparked = ROW_COUNT;
+    -- Every lock is a write, so none is taken while enough earlier jobs are on offer.
+    SELECT count(*) INTO v_offered FROM (SELECT * FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room) AS on_offer
+    WHERE (-priority, routine.place(turn, run_at), id) < (v_first.rank, v_first.place, v_first.id);
+    IF v_offered < v_room THEN
+        SELECT count(*), array_agg(tid) INTO v_offered, v_unparked FROM (
+            SELECT * FROM (
+                -- The lock is a claim's, so that a job which no claim could take is not offered.
+                SELECT ctid AS tid, -priority AS rank, routine.place(turn, run_at) AS place, id FROM queueworker.job
+                WHERE limit_key = p_key AND waits_for = 'limit' AND queue = p_queue AND name = p_name
+                ORDER BY rank, place, id LIMIT v_room FOR UPDATE SKIP LOCKED
+            ) AS parked
+            UNION ALL
+            (SELECT NULL, -priority, routine.place(turn, run_at), id FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room)
+            ORDER BY rank, place, id LIMIT v_room
+        ) AS first;
+        UPDATE queueworker.job SET waits_for = NULL WHERE ctid = ANY (v_unparked);
+        GET DIAGNOSTICS unparked = ROW_COUNT;
+    END IF;
     IF unparked > 0 THEN
         PERFORM queueworker.wake(p_queue);
     END IF;
@@ -185,7 +185,7 @@ BEGIN
 END $$;
 
 -- After the rule of a name has changed, look again at the jobs that the old one has parked.
-CREATE FUNCTION routine.recheck(p_name text) RETURNS void LANGUAGE sql AS $$
+CREATE FUNCTION routine.recheck(p_name text) RETURNS void LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
     INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
     SELECT DISTINCT now(), limit_key, queue FROM queueworker.job WHERE name = p_name AND waits_for = 'limit'
 $$;
