@@ -16,6 +16,7 @@ from queueworker.storage.schema.migrate import migrate
 
 JOBS = 2_000_000
 LARGE = 50  # a whole page of failed jobs with 5 MB of arguments each
+SCHEDULES = 100_000
 REPEATS = 7
 
 _QUEUE = "(ARRAY['default', 'mail', 'reports', 'media', 'webhooks'])[n % 5 + 1]"
@@ -31,9 +32,21 @@ FILL = [
         CASE WHEN failed THEN 'ValueError: order ' || n || E'\\n\\n' || repeat(E'  File "jobs.py", line 1\\n', 20) END,
         {_ARGS}
     FROM generate_series(1, {JOBS}) AS n, LATERAL (SELECT n % 19 = 0 AS failed) AS one_in_19""",
-    f"""INSERT INTO queueworker.job (id, run_at, created_at, priority, queue, name, args)
-    OVERRIDING SYSTEM VALUE SELECT n, now(), now(), 0, {_QUEUE}, 'shop.job_' || n % 13, {_ARGS}
-    FROM generate_series({JOBS + 1}, {2 * JOBS}) AS n""",
+    # A tenth each is parked under a limit, takes turns, will expire, and is due later.
+    f"""INSERT INTO queueworker.job (
+        id, run_at, created_at, priority, queue, name, args, waits_for, limit_key, lane, fair_key, turn, expires
+    ) OVERRIDING SYSTEM VALUE
+    SELECT n, now() + CASE kind WHEN 'later' THEN interval '1d' ELSE '0' END, now(), 0, {_QUEUE},
+           'shop.' || coalesce(kind, 'job_' || n % 13), {_ARGS},
+           CASE kind WHEN 'parked' THEN 'limit' WHEN 'later' THEN 'time' END,
+           CASE kind WHEN 'parked' THEN 'customer ' || n % 997 END,
+           CASE kind WHEN 'fair' THEN 'shop.fair' ELSE '' END,
+           CASE kind WHEN 'fair' THEN n % 997 END, CASE kind WHEN 'fair' THEN n END,
+           CASE kind WHEN 'expiring' THEN interval '1d' END
+    FROM generate_series({JOBS + 1}, {2 * JOBS}) AS n,
+         LATERAL (SELECT (ARRAY['parked', 'fair', 'expiring', 'later'])[n / 5 % 10 + 1] AS kind) AS kinds""",
+    """INSERT INTO queueworker.job_rule (name, rate_count, rate_window, key_args, fair_args)
+    VALUES ('shop.parked', 10, 60, '{"locale": null}', NULL), ('shop.fair', NULL, NULL, '{}', '{"locale": null}')""",
     f"""WITH large AS MATERIALIZED (
         SELECT '{{"rows":[' || string_agg('{{"sku":"' || md5(n::text) || '","count":1}}', ',') || ']}}' AS args
         FROM generate_series(1, 95000) AS n
@@ -46,6 +59,9 @@ FILL = [
     SELECT n, now() + interval '1d', 4, 'pod-' || n, '{default}', '{}', '' FROM generate_series(1, 100) AS n""",
     """INSERT INTO queueworker.schedule (name, queue, next_run_at)
     SELECT 'shop.tick_' || n, 'default', now() FROM generate_series(1, 100) AS n""",
+    f"""INSERT INTO queueworker.schedule (at_run_time, name, queue, next_run_at, job_name, placement, args, last_job_id)
+    SELECT true, 'report:' || n, {_QUEUE}, now() + n * interval '1s', 'shop.report', '{{}}', {_ARGS}, n
+    FROM generate_series(1, {SCHEDULES}) AS n""",
     "INSERT INTO queueworker.batch (total) SELECT 100 FROM generate_series(1, 10000)",
     "VACUUM ANALYZE",
     "CHECKPOINT",
@@ -60,8 +76,11 @@ PAGES = [
     "/jobs?state=running",
     "/jobs?state=succeeded",
     "/jobs?state=failed",
+    "/jobs?state=cancelled",
+    "/jobs?name=shop.parked",
     "/jobs?search=absent",
     "/jobs?state=failed&search=absent",
+    f"/jobs/{2 * JOBS}",
     f"/jobs/{2 * JOBS + 1}",
     "/failed",
     "/failed?search=order",
@@ -69,6 +88,7 @@ PAGES = [
     "/bulk/cancel?state=ready",
     "/workers",
     "/schedules",
+    "/schedules?prefix=report:9",
     "/batches",
 ]
 

@@ -1,6 +1,7 @@
 """How queues, workers, schedules and the doctor's findings look in a terminal."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,16 +11,18 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from queueworker.cli.display import Cell, memory, number, table, text
+from queueworker.cli.display import STATE_STYLES, Cell, memory, number, table, text
 from queueworker.control import Finding
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age, relative
-from queueworker.storage.people.failures import FailureGroup
+from queueworker.control.warnings import no_worker
+from queueworker.storage.people.failures import GROUPED, FailureGroup
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schedules.listing import ScheduleInfo
 from queueworker.units import counted
 
 _CAUSES = 5
+_WORKER_STYLES = {"idle": "green", "working": "green", "lost": "red"}
 _LEVEL_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 
@@ -28,22 +31,26 @@ class Overview:
     queues: list[QueueInfo]
     workers: list[WorkerInfo]
     failures: list[FailureGroup]
+    failures_partial: bool
 
     @classmethod
     def of(cls, fleet: Fleet) -> Self:
-        return cls(fleet.queues(), fleet.workers(), fleet.failure_groups())
+        failures = fleet.failures()
+        return cls(fleet.queues(), fleet.workers(), failures.groups, failures.partial)
 
 
 def overview(seen: Overview) -> list[RenderableType]:
     if not seen.queues:
         return [text("No jobs and no workers yet. Start a worker with `queueworker work APP`.")]
     parts: list[RenderableType] = [_queues(seen.queues), "", _capacity(seen.workers)]
+    parts += [text(f"{no_worker(queue)}.", "yellow") for queue in seen.queues if queue.status == "no_worker"]
     if seen.failures:
         rows: list[list[Cell]] = [
             [number(group.count, "red"), group.name, group.error_type or group.reason]
             for group in seen.failures[:_CAUSES]
         ]
         more = f"{counted(len(seen.failures) - _CAUSES, 'more cause')}. " if len(seen.failures) > _CAUSES else ""
+        more += f"Only the newest {GROUPED:,} failed jobs are counted here. " if seen.failures_partial else ""
         parts += ["", table(["failed", "job", "cause"], rows, right=["failed"], cut=["job", "cause"])]
         parts += ["", text(f"{more}See them with `queueworker jobs list --state failed`.", "dim")]
     return parts
@@ -51,7 +58,7 @@ def overview(seen: Overview) -> list[RenderableType]:
 
 def _queues(queues: Sequence[QueueInfo]) -> Table:
     def row(queue: QueueInfo) -> list[Cell]:
-        unserved = text("none", "red") if queue.waiting and not queue.paused else number(0)
+        unserved = text("none", "red") if queue.status == "no_worker" else number(0)
         return [
             Text.assemble(text(queue.name, "bold"), text(" paused" if queue.paused else "", "yellow")),
             number(queue.waiting, about=queue.is_estimate(queue.waiting)),
@@ -71,21 +78,24 @@ def _capacity(workers: Sequence[WorkerInfo]) -> Text:
     processes = sum(worker.concurrency for worker in live)
     line = text(f"{counted(len(live), 'worker')}, with a concurrency of {processes:,} in all.")
     line = line if live else text("No worker is running.", "yellow")
-    if lost := len(workers) - len(live):
-        line.append(f" Jobs of {counted(lost, 'lost worker')} are waiting for rescue.", "red")
+    for status, count in Counter(worker.status for worker in workers).items():
+        if status not in ("idle", "working"):
+            line.append(f" {count:,} {status}.", _WORKER_STYLES.get(status, "yellow"))
+    if held := sum(worker.running for worker in workers if not worker.alive):
+        line.append(f" {counted(held, 'job')} waiting for rescue.", "red")
     return line
 
 
 def workers(found: Sequence[WorkerInfo]) -> Table:
     def row(worker: WorkerInfo) -> list[Cell]:
-        state = text("restarting", "yellow") if worker.restarting else text("alive", "green")
+        silence = f" {format_age(worker.silent_for)}" if worker.status in ("silent", "lost") else ""
         longest = max(worker.jobs, key=lambda job: job.seconds, default=None)
         return [
             text(worker.name, "bold"),
             worker.pool or text("-", "dim"),
-            state if worker.alive else text(f"lost {format_age(worker.silent_for)}", "red"),
+            text(worker.status + silence, _WORKER_STYLES.get(worker.status, "yellow")),
             ",".join(worker.queues),
-            format_age((datetime.now(UTC) - worker.started_at).total_seconds()),
+            format_age((datetime.now(UTC) - worker.started_at).total_seconds()) if worker.alive else text("-", "dim"),
             memory(worker.memory_used, worker.memory_limit),
             number(worker.running, "cyan"),
             f"{longest.id} {format_age(longest.seconds)} {longest.name}" if longest else "",
@@ -97,18 +107,27 @@ def workers(found: Sequence[WorkerInfo]) -> Table:
 
 def schedules(found: Sequence[ScheduleInfo]) -> Table:
     def row(schedule: ScheduleInfo) -> list[Cell]:
-        overdue = (datetime.now(UTC) - schedule.next_run_at).total_seconds() > 60
-        due = relative(schedule.next_run_at)
+        due = f"{relative(schedule.next_run_at)}, {schedule.next_run_local:%d %b %H:%M %Z}"
+        absent = text(f"{schedule.queue} (pool at zero)", "dim") if schedule.awaits_pool else None
         return [
             text(schedule.name, "bold"),
             text("(in code)", "dim") if schedule.in_code else text(schedule.job_name),
-            schedule.queue if schedule.has_worker else text(f"{schedule.queue} (no worker)", "yellow"),
+            schedule.queue if schedule.has_worker else absent or text(f"{schedule.queue} (no worker)", "yellow"),
             schedule.timing,
             relative(schedule.last_run_at) if schedule.last_run_at else text("never", "dim"),
-            text(f"overdue, {due}", "red") if overdue else due,
+            _outcome(schedule),
+            text(f"overdue, {due}", "red") if schedule.overdue else due,
         ]
 
-    return table(["name", "job", "queue", "when", "last", "next"], map(row, found), cut=["name", "job"])
+    headers = ["name", "job", "queue", "when", "last", "outcome", "next"]
+    return table(headers, map(row, found), cut=["name", "job", "outcome"])
+
+
+def _outcome(schedule: ScheduleInfo) -> Text:
+    if not schedule.last_state:
+        return text("-", "dim")
+    error = f": {schedule.last_error}" if schedule.last_error else ""
+    return text(f"{schedule.last_state} #{schedule.last_job_id}{error}", STATE_STYLES.get(schedule.last_state, ""))
 
 
 def findings(found: Sequence[Finding]) -> Table:

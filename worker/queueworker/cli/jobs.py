@@ -31,7 +31,7 @@ _filters = stacked(
     click.option("--batch", "batch_id", type=ID, help="Members of this batch."),
     click.option("--older-than", type=AGE, help="Ended, or else enqueued, longer ago than this, such as 30d."),
     click.option("--newer-than", type=AGE, help="Ended, or else enqueued, within this time."),
-    click.option("--search", type=TEXT, help="With this text in the name, or the start of the arguments or error."),
+    click.option("--search", type=TEXT, help="With these words in the name, cause, arguments or error."),
 )
 
 
@@ -50,6 +50,7 @@ def jobs() -> None:
 def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> None:
     """List jobs, newest first."""
     from queueworker.cli import display, job_views
+    from queueworker.control.warnings import SEARCH_SCOPE
 
     with display.busy("Searching"):
         page = connect(dsn).page(limit=limit, **options)
@@ -59,6 +60,8 @@ def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> Non
         display.show(job_views.listing(page.jobs))
     elif not page.before:
         display.hint("No job matches.")
+    if options["search"] and not as_json:
+        display.hint(SEARCH_SCOPE)
     if page.before and len(page.jobs) < limit:
         raise QueueWorkerError(
             f"the list is incomplete: time ran out at job {page.before}, and older ones may match; "

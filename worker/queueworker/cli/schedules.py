@@ -5,11 +5,11 @@ import shlex
 import click
 
 from queueworker.cli.base import connect, dsn_option, json_option
-from queueworker.cli.text import print_json
+from queueworker.cli.text import print_json, printable
 from queueworker.storage.connections.sources import Dsn
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @click.option("--prefix", default="", help="Only those whose name starts with this.")
 @click.option("--after", default="", metavar="NAME", help="Go on after this schedule.")
 @click.option(
@@ -17,10 +17,17 @@ from queueworker.storage.connections.sources import Dsn
 )
 @json_option
 @dsn_option
-def schedules(prefix: str, after: str, limit: int, as_json: bool, dsn: Dsn | None) -> None:
-    """List schedules, with their last and next runs."""
+@click.pass_context
+def schedules(ctx: click.Context, prefix: str, after: str, limit: int, as_json: bool, dsn: Dsn | None) -> None:
+    """List schedules, with their last and next runs, or run one now."""
     from queueworker.cli import display, fleet_views
 
+    if ctx.invoked_subcommand:
+        # A --dsn that was passed over would run the schedule in another database.
+        sources = {ctx.get_parameter_source(str(option.name)) for option in schedules.params}
+        if click.ParameterSource.COMMANDLINE in sources:
+            raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
+        return
     found = connect(dsn).fleet.schedules(prefix=prefix, after=after, limit=limit + 1)
     if has_more := sum(not schedule.in_code for schedule in found) > limit:
         found.pop()
@@ -34,3 +41,19 @@ def schedules(prefix: str, after: str, limit: int, as_json: bool, dsn: Dsn | Non
         display.hint('No schedules. One appears when a worker starts with a job like @app.job(cron="0 3 * * *").')
     if has_more:
         click.echo(f"There are more. For the next page, add --after={shlex.quote(found[-1].name)}", err=True)
+
+
+@schedules.command("run-now")
+@click.argument("name")
+@click.option("--in-code", is_flag=True, help="The one in code, if one that was set at run time has the same name.")
+@json_option
+@dsn_option
+def run_now(name: str, in_code: bool, as_json: bool, dsn: Dsn | None) -> None:
+    """Enqueue a schedule's job now. Its next run stays as it is."""
+    from queueworker.control.notices import ran_schedule
+
+    job_id = connect(dsn).fleet.run_schedule(name, in_code=in_code or None)
+    if as_json:
+        print_json({"id": job_id})
+    else:
+        click.echo(f"{printable(ran_schedule(name, job_id).text)} Follow it with `queueworker jobs show {job_id}`.")

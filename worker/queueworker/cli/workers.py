@@ -30,7 +30,7 @@ def list_workers(as_json: bool, dsn: Dsn | None) -> None:
         print_json(found)
     elif found:
         display.show(fleet_views.workers(found))
-    else:
+    if not as_json and not any(worker.alive for worker in found):
         display.hint("No worker is running. Start one with `queueworker work APP`.")
 
 
@@ -43,20 +43,23 @@ def list_workers(as_json: bool, dsn: Dsn | None) -> None:
 def restart(names: tuple[str, ...], wait: float | None, yes: bool, as_json: bool, dsn: Dsn | None) -> None:
     """Have workers finish their jobs and load the app anew.
 
+    Jobs that outlast a worker's --shutdown-timeout are interrupted.
     Each keeps its process id, so its container does not restart. Without names it restarts all, and asks first.
     """
     from queueworker.cli import display
+    from queueworker.control.warnings import restart_terms
 
     fleet = connect(dsn).fleet
     if not (chosen := fleet.live_workers(names)):
         raise NotFound("no worker is running, so there is none to restart; start one with `queueworker work APP`")
     if not names and not yes:
+        display.hint(restart_terms(chosen))
         confirm(f"restart {counted(len(chosen), 'worker')}")
     asked = fleet.restart_workers([worker.id for worker in chosen])
     if as_json:
         print_json({"restarting": [worker.name for worker in asked]})
     else:
-        click.echo(f"Asked {counted(len(asked), 'worker')} to restart. Running jobs finish first.")
+        click.echo(f"Asked {counted(len(asked), 'worker')} to restart. {restart_terms(asked)}")
     if wait is None:
         return
     deadline = time.monotonic() + wait

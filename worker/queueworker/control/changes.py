@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from queueworker.errors import InvalidSetting
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.people import browse, commands
-from queueworker.storage.people.browse import NEWEST, Selection, State
+from queueworker.storage.people.browse import NEWEST
 from queueworker.storage.people.commands import Action
+from queueworker.storage.people.selection import Selection, State
 
 OnProgress = Callable[[int], object]
 

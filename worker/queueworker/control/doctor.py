@@ -7,7 +7,9 @@ from typing import Literal
 
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age
+from queueworker.control.warnings import no_worker
 from queueworker.errors import AccessDenied, DatabaseError, SchemaError
+from queueworker.rules.health import STARTUP
 from queueworker.rules.job import Limit
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.pool import Pool
@@ -22,8 +24,6 @@ Level = Literal["ok", "warning", "problem"]
 
 # A busy queue has thousands of dead rows between two vacuums, and is none the worse for it.
 _MANY_DEAD_ROWS = 100_000
-# A pool that has scaled to zero needs about this long to start a pod.
-_STARTUP = 60.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def examine(pool: Pool, snapshot_age: float) -> Iterator[Finding]:
     )
     yield from _or_ok("bloat", _bloat(call(health.tables)), "vacuum is keeping up")
     workers = fleet.workers()
-    yield from _or_ok("workers", _lost_workers(workers), f"{len(workers):,} alive, and no job is held by a dead one")
+    alive = sum(worker.alive for worker in workers)
+    yield from _or_ok("workers", _lost_workers(workers), f"{alive:,} alive, and no job is held by a dead one")
     yield from _or_ok("claims", _orphans(call(health.orphans)), "every running job belongs to a claim")
     yield from _or_ok("queues", _stalled_queues(fleet.queues()), "every queue with waiting jobs has a worker")
     yield from _or_ok("names", _unknown_names(pool), "no worker is passing over jobs that it does not know")
@@ -127,7 +128,7 @@ def _bloat(tables: Sequence[health.TableHealth]) -> Iterator[Finding]:
 
 def _lost_workers(workers: Sequence[WorkerInfo]) -> Iterator[Finding]:
     for worker in workers:
-        if not worker.alive:
+        if not worker.alive and worker.running:
             held = counted(worker.running, "job")
             yield Finding(
                 "workers",
@@ -153,13 +154,10 @@ def _stalled_queues(queues: Sequence[QueueInfo]) -> Iterator[Finding]:
         if queue.paused:
             summary = f"{queue.name} is paused, with {waiting}"
             yield Finding("queues", "warning", summary, f"queueworker queues resume {queue.name}")
-        elif queue.waiting and not queue.workers:
-            yield Finding(
-                "queues",
-                "problem" if queue.oldest_wait > _STARTUP else "warning",
-                f"{queue.name} has no worker, and {waiting} for up to {format_age(queue.oldest_wait)}",
-                f"Start a worker with --queues {queue.name}, or add it to a pool.",
-            )
+        elif queue.status == "no_worker":
+            level: Level = "problem" if queue.waiting and queue.oldest_wait > STARTUP else "warning"
+            remedy = f"Start a worker with --queues {queue.name}, or add it to a pool."
+            yield Finding("queues", level, no_worker(queue), remedy)
 
 
 def _split_groups(limits: Mapping[str, Limit]) -> Iterator[Finding]:

@@ -3,7 +3,9 @@
 from typing import TypedDict, get_args
 
 from queueworker.errors import InvalidSetting
-from queueworker.storage.people.browse import NEWEST, Selection, State
+from queueworker.rules.search import search_pattern
+from queueworker.storage.people.browse import NEWEST
+from queueworker.storage.people.selection import Selection, State
 from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
@@ -45,7 +47,7 @@ def select(given: Filter) -> Selection:
         batch_id=None if batch_id is None else check_id(batch_id),
         older_than=_seconds(given.get("older_than")),
         newer_than=_seconds(given.get("newer_than")),
-        search=_text(given.get("search")),
+        pattern=search_pattern(_text(given.get("search")) or ""),
     )
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from queueworker.control.filters import check_limit
 from queueworker.errors import NotFound
+from queueworker.rules.health import QueueStatus, queue_status
 from queueworker.rules.schedules import check_schedule_name
+from queueworker.rules.search import search_pattern
 from queueworker.storage.connections.pool import Pool
-from queueworker.storage.figures.coverage import coverage
 from queueworker.storage.figures.stats import EXACT_UP_TO, QueueStats, exact_up_to, queue_stats
 from queueworker.storage.people import failures, fleet
-from queueworker.storage.people.failures import FailureGroup
+from queueworker.storage.people.failures import FailureGroup, Failures
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schedules import listing, ticks
 from queueworker.storage.schedules.listing import ScheduleInfo
@@ -25,7 +26,10 @@ class QueueInfo(QueueStats):
     """Large counts are estimates; see `storage.figures.stats`."""
 
     name: str
-    workers: int
+    workers: int  # that take jobs from it
+    stopping_workers: int = 0  # that only finish the jobs they have, before they leave or restart
+    overdue_schedule: bool = False
+    status: QueueStatus = "idle"
     exact_up_to: int = EXACT_UP_TO
 
     def is_estimate(self, count: int) -> bool:
@@ -43,14 +47,26 @@ class Fleet:
     def queues(self) -> list[QueueInfo]:
         names = self.queue_names()
         stats = self._call(queue_stats, names)
-        workers = self._call(coverage, names).workers
-        exact = exact_up_to(len(names))
-        return [
-            QueueInfo(**vars(stats[name]), name=name, workers=workers.get(name, 0), exact_up_to=exact) for name in names
-        ]
+        overdue = self._call(listing.overdue_queues, names)
+        taking, stopping = self._call(fleet.workers_by_queue)
+
+        def info(name: str) -> QueueInfo:
+            counts = stats[name]
+            needs_worker = bool(counts.waiting or counts.running or name in overdue)
+            return QueueInfo(
+                **vars(counts),
+                name=name,
+                workers=taking[name],
+                stopping_workers=stopping[name],
+                overdue_schedule=name in overdue,
+                status=queue_status(paused=counts.paused, workers=taking[name], needs_worker=needs_worker),
+                exact_up_to=exact_up_to(len(names)),
+            )
+
+        return [info(name) for name in names]
 
     def workers(self) -> list[WorkerInfo]:
-        """The live ones, and dead ones whose jobs have not yet been rescued."""
+        """The live ones, and those that were lost within the hour or still hold jobs."""
         return self._call(fleet.workers)
 
     def live_workers(self, names: Collection[str] = ()) -> list[WorkerInfo]:
@@ -97,6 +113,9 @@ class Fleet:
         seconds = min(max(parse_duration(span), activity.PERIOD), 86400)
         return self._call(activity.series, seconds, max(steps, 1), queue and storable(queue))
 
+    def failures(self, *, queue: str | None = None, search: str | None = None) -> Failures:
+        """Failed jobs by name and cause. A group's `name`, `reason` and `error_type` are the filter for its jobs."""
+        return self._call(failures.failures, queue and storable(queue), search_pattern(storable(search or "")))
+
     def failure_groups(self, *, queue: str | None = None, search: str | None = None) -> list[FailureGroup]:
-        """A group's `name`, `reason` and `error_type` are the filter that selects its jobs."""
-        return self._call(failures.failure_groups, queue and storable(queue), search and storable(search))
+        return self.failures(queue=queue, search=search).groups

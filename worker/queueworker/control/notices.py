@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from queueworker.control.changes import Changes
 from queueworker.control.formats import PAST_TENSE
+from queueworker.control.warnings import restart_terms
 from queueworker.storage.people.browse import BatchInfo
 from queueworker.storage.people.commands import Action
 from queueworker.storage.people.fleet import WorkerInfo
@@ -32,7 +33,12 @@ def restarted(worker: WorkerInfo) -> Notice:
     """For the worker as it was before it was asked."""
     if worker.restarting:
         return Notice(f"{worker.name} was restarting already.", False)
-    return Notice(f"Asked {worker.name} to restart.")
+    return Notice(f"Asked {worker.name} to restart. {restart_terms([worker])}")
+
+
+def ran_schedule(name: str, job_id: int) -> Notice:
+    """It does not say "enqueued", because a unique job may have met its twin."""
+    return Notice(f"The schedule {name} runs as job {job_id}.")
 
 
 def cancelled_batch(before: BatchInfo, after: BatchInfo) -> Notice:

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from queueworker.control import notices
 from queueworker.control.notices import Notice
 from queueworker.dashboard.forms import Answer, Form, form_route
-from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, unpack_ids
+from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, text, unpack_ids
 from queueworker.dashboard.links import address, here, way_back
 
 BULK_SECONDS = 20.0  # within forms.PATIENCE
@@ -55,6 +55,13 @@ def restart_worker(request: Request, form: Form) -> Answer:
     return Answer(notices.restarted(worker), "/workers")
 
 
+def run_schedule(request: Request, form: Form) -> Answer:
+    """The name is in the query, since it may hold slashes and dots."""
+    name = text(request, "name") or ""
+    job_id = control_of(request).fleet.run_schedule(name, in_code=bool(number(request, "in_code")))
+    return Answer(notices.ran_schedule(name, job_id))
+
+
 def cancel_batch(request: Request, form: Form) -> Answer:
     control, batch_id = control_of(request), path_id(request)
     return Answer(notices.cancelled_batch(control.batch(batch_id), control.cancel_batch(batch_id)))
@@ -66,5 +73,6 @@ ROUTES = [
     form_route("/queues/{queue}/pause", pause),
     form_route("/queues/{queue}/resume", resume),
     form_route("/workers/{worker}/restart", restart_worker),
+    form_route("/schedules/run", run_schedule),
     form_route("/batches/{id}/cancel", cancel_batch),
 ]

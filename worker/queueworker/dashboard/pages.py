@@ -19,6 +19,7 @@ PAGE_SIZE = 50
 # What one question of a bulk change covers. Older jobs get a question of their own.
 MOST_CONFIRMED = 100_000
 COUNT_SECONDS = 2.0
+LIST_SECONDS = 0.07
 SPANS = ("10m", "1h", "6h", "24h")
 
 
@@ -44,11 +45,12 @@ def queues(request: Request) -> Response:
 
 def jobs(request: Request) -> Response:
     filter = filter_of(request)
-    if by_id := re.fullmatch(r"#([0-9]{1,18})", filter.get("search") or ""):
+    if by_id := re.fullmatch(r"#([0-9]{1,18})", (filter.get("search") or "").strip()):
         return redirect(request, f"/jobs/{by_id[1]}")
     before = number(request, "before")
-    page = control_of(request).page(before=before, limit=PAGE_SIZE, **filter)
-    return render(request, "jobs.html", page=page, before=before, filter=filter, states=STATES)
+    page = control_of(request).page(before=before, limit=PAGE_SIZE, timeout=LIST_SECONDS, **filter)
+    partial = page.before and len(page.jobs) < PAGE_SIZE
+    return render(request, "jobs.html", page=page, partial=partial, before=before, filter=filter, states=STATES)
 
 
 def job(request: Request) -> Response:
@@ -65,8 +67,10 @@ def download(request: Request) -> Response:
 
 def failed(request: Request) -> Response:
     queue, search = text(request, "queue"), text(request, "search")
-    groups = control_of(request).fleet.failure_groups(queue=queue, search=search)
-    return render(request, "failed.html", groups=groups, queue=queue, search=search, grouped=GROUPED)
+    found = control_of(request).fleet.failures(queue=queue, search=search)
+    return render(
+        request, "failed.html", groups=found.groups, partial=found.partial, queue=queue, search=search, grouped=GROUPED
+    )
 
 
 def confirm(request: Request) -> Response:

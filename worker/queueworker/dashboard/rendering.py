@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from queueworker.control.changes import APPLIES_TO
+from queueworker.control.warnings import SEARCH_SCOPE, no_worker, restart_terms
 from queueworker.dashboard import formats, forms
 from queueworker.dashboard.links import here, link, local_path, way_back
 from queueworker.errors import AccessDenied, DatabaseError, NotFound, SchemaError
@@ -23,6 +24,7 @@ _templates = Environment(
 )
 _templates.filters.update({each.__name__: each for each in formats.FILTERS})
 _templates.globals.update(applies_to=APPLIES_TO, new_token=forms.new_token)
+_templates.globals.update(no_worker=no_worker, restart_terms=restart_terms, search_scope=SEARCH_SCOPE)
 for _name in _templates.list_templates():  # compiled now, so that the first visitor does not wait for it
     _templates.get_template(_name)
 

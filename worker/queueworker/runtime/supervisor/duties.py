@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from time import monotonic
 
-from queueworker.runtime.supervisor.lease import renewal_interval
+from queueworker.rules.health import renewal_interval
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
 from queueworker.runtime.supervisor.processes import Processes
 from queueworker.runtime.supervisor.statistics import Statistics

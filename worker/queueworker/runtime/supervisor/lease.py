@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from concurrent.futures import Future
 from time import monotonic
 
+from queueworker.rules.health import renewal_interval
 from queueworker.rules.job import Outcome, Run
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, RETRY_DELAY, Link
 from queueworker.runtime.supervisor.memory_watch import MemoryWatch
@@ -18,10 +19,6 @@ TRUSTED_SHARE = 0.9
 _STRAY = Run(Outcome.NOT_STARTED, "The reply to its claim was lost, or a failover lost its result.")
 
 log = logging.getLogger("queueworker")
-
-
-def renewal_interval(lease: float) -> float:
-    return min(lease / 6, 5.0)
 
 
 class Lease:

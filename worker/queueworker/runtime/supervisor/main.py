@@ -63,6 +63,7 @@ def _supervise(settings: Settings, resources: Resources) -> bool:
         concurrency=settings.concurrency,
         memory_limit=resources.memory_limit or None,
         lease=settings.lease,
+        shutdown_timeout=settings.shutdown_timeout,
         policies={name: kind.policy for name, kind in catalog.kinds.items()},
         schedules=catalog.schedules,
     )

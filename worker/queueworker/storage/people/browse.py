@@ -1,8 +1,7 @@
 """Finding jobs and batches, at a cost that does not grow with the tables."""
 
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -10,8 +9,16 @@ from msgspec import Struct
 from queueworker.rules.checkpoints import CURSOR
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
-
-State = Literal["scheduled", "ready", "running", "succeeded", "failed", "cancelled"]
+from queueworker.storage.people.selection import (
+    CHEAP_ARGS,
+    ERROR_SUMMARY,
+    ERROR_TYPE,
+    INDEXED,
+    MATCHES,
+    Selection,
+    State,
+    parameters,
+)
 
 NEWEST = 2**63 - 1
 PREVIEW_CHARS = 200
@@ -19,22 +26,6 @@ PREVIEW_CHARS = 200
 WINDOW = 100_000
 # Fewer with a filter that reads errors or arguments, which costs ten times as much for each job.
 TEXT_WINDOW = 10_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Jobs that match all that is given. Ages are seconds since the job ended, or else since it was enqueued."""
-
-    ids: tuple[int, ...] | None = None
-    states: tuple[State, ...] | None = None
-    queue: str | None = None
-    name: str | None = None
-    reason: str | None = None
-    error_type: str | None = None
-    batch_id: int | None = None
-    older_than: float | None = None
-    newer_than: float | None = None
-    search: str | None = None  # in the name, or the start of the arguments or the error
 
 
 class JobSummary(Struct, frozen=True):
@@ -60,6 +51,7 @@ class JobSummary(Struct, frozen=True):
     progress_note: str | None
     args_preview: str
     error_summary: str | None
+    error_type: str | None  # the class of the exception that failed it
 
 
 class RunInfo(Struct, frozen=True):
@@ -133,42 +125,12 @@ class BatchInfo(Struct, frozen=True):
         return (self.succeeded + self.failed + self.cancelled) / self.total if self.total else 1.0
 
 
-ERROR_SUMMARY = "split_part(substr(error, 1, 400), E'\\n', 1)"
-_FIRST_WORD = "split_part(split_part(substr(error, 1, 100), E'\\n', 1), ':', 1)"
-ERROR_TYPE = f"CASE WHEN failure_reason = 'exception' THEN {_FIRST_WORD} END"
-# To give the start of an lz4 value PostgreSQL fetches all of it, so large compressed arguments are passed over.
-_CHEAP_ARGS = """CASE WHEN pg_column_size(args) > 65536 AND pg_column_compression(args) IS NOT NULL
-    THEN '{...}' ELSE args END"""
-MATCHES_SEARCH = f"""(%(search)s::text IS NULL OR strpos(
-    lower(concat(name, ' ', substr({_CHEAP_ARGS}, 1, 1000), ' ', substr(error, 1, 400))),
-    lower(%(search)s::text)) > 0)"""
-
 # SQL can enqueue for a year that Python's datetime does not have.
 _RUN_AT = "greatest(least(run_at, '9999-12-30'), '0001-01-03')"
 _SUMMARY = f"""
     id, name, queue, state, attempts, priority, failure_reason, created_at, {_RUN_AT}, started_at, finished_at, worker,
     peak_memory, memory_limit, unique_key, held_for, batch_id, next_id, progress, progress_note,
-    substr({_CHEAP_ARGS}, 1, {PREVIEW_CHARS}), {ERROR_SUMMARY}
-"""
-# The conditions that an index serves. The planner drops those whose parameter is null.
-_INDEXED = """
-    id < %(before)s::bigint AND (%(ids)s::bigint[] IS NULL OR id = ANY (%(ids)s::bigint[]))
-    AND (%(finished)s::boolean IS NULL OR finished = %(finished)s::boolean)
-    AND (NOT %(unsuccessful)s OR state <> 'succeeded')
-"""
-MATCHES = f"""
-    {_INDEXED} AND id >= %(edge)s::bigint
-    AND (%(states)s::text[] IS NULL OR state = ANY (%(states)s::text[]))
-    AND (%(queue)s::text IS NULL OR queue = %(queue)s::text)
-    AND (%(name)s::text IS NULL OR name = %(name)s::text)
-    AND (%(reason)s::text IS NULL OR failure_reason = %(reason)s::text)
-    AND (%(batch_id)s::bigint IS NULL OR batch_id = %(batch_id)s::bigint)
-    AND (%(older_than)s::float IS NULL
-         OR coalesce(finished_at, created_at) < now() - make_interval(secs => %(older_than)s::float))
-    AND (%(newer_than)s::float IS NULL
-         OR coalesce(finished_at, created_at) > now() - make_interval(secs => %(newer_than)s::float))
-    AND (%(error_type)s::text IS NULL OR {ERROR_TYPE} = %(error_type)s::text)
-    AND {MATCHES_SEARCH}
+    substr({CHEAP_ARGS}, 1, {PREVIEW_CHARS}), {ERROR_SUMMARY}, {ERROR_TYPE}
 """
 
 
@@ -233,22 +195,6 @@ def batches(database: Database, before: int, limit: int) -> list[BatchInfo]:
     return [BatchInfo(*row) for row in rows]
 
 
-def parameters(selection: Selection) -> dict[str, Any]:
-    """Those of MATCHES, for all jobs at once."""
-    states = set(selection.states or ())
-    finished = {state in ("succeeded", "failed", "cancelled") for state in states}
-    if "cancelled" in states and selection.ids is not None:
-        finished.add(False)  # an expired job that no worker has moved yet
-    return vars(selection) | {
-        "before": NEWEST,
-        "edge": 0,
-        "ids": None if selection.ids is None else literals.array(selection.ids),
-        "states": None if selection.states is None else literals.array(selection.states),
-        "finished": finished.pop() if len(finished) == 1 else None,
-        "unsuccessful": bool(states) and states <= {"failed", "cancelled"},
-    }
-
-
 def _any_expired(database: Database) -> bool:
     """Only then is it worth looking for cancelled jobs in the backlog."""
     return bool(database.query("SELECT queueworker.any_expired()")[0][0])
@@ -262,7 +208,7 @@ def _window(database: Database, selection: Selection, before: int) -> dict[str, 
         params["ids"] = literals.array([job_id for (job_id,) in claimed])
     if params["finished"] and "cancelled" in (selection.states or ()) and _any_expired(database):
         params["finished"] = None
-    size = min(WINDOW, TEXT_WINDOW) if selection.search or selection.error_type else WINDOW
-    sql = f"SELECT id FROM queueworker.any_job WHERE {_INDEXED} ORDER BY id DESC OFFSET {size - 1} LIMIT 1"
+    size = min(WINDOW, TEXT_WINDOW) if selection.pattern or selection.error_type else WINDOW
+    sql = f"SELECT id FROM queueworker.any_job WHERE {INDEXED} ORDER BY id DESC OFFSET {size - 1} LIMIT 1"
     edge = database.query(sql, params)
     return params | {"edge": edge[0][0] if edge else 0}

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from queueworker.errors import DatabaseError
 from queueworker.storage.connections.database import DEADLOCK, Database
-from queueworker.storage.people.browse import MATCHES, Selection, parameters
+from queueworker.storage.people.selection import MATCHES, Selection, parameters
 
 Action = Literal["retry", "cancel", "delete", "run_now"]
 

@@ -1,16 +1,20 @@
 """The queues and workers that exist, for people to look at."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
+from queueworker.rules.health import WorkerStatus, worker_status
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.snapshot import one_snapshot
 
 MOST_QUEUES = 1000
 LISTED_JOBS = 20
+LISTED_LOST = 50
 
 
 class WorkerJob(Struct, frozen=True):
@@ -35,6 +39,9 @@ class WorkerInfo(Struct, frozen=True):
     memory_limit: int | None
     running: int  # prefetched jobs included
     jobs: list[WorkerJob]  # the first few of them
+    stopping: bool  # it takes no more jobs, and finishes those that it has
+    shutdown_timeout: float | None  # the seconds that those get
+    status: WorkerStatus
 
 
 def _distinct_queues(label: str, rows: str) -> str:
@@ -62,11 +69,17 @@ SELECT q FROM (
 ) AS known WHERE q IS NOT NULL ORDER BY q LIMIT %(limit)s
 """
 
-# A dead worker is of interest only while it still holds jobs.
+# A worker that left in good order has no row, or a lease of no length. The limit is for pods that keep crashing.
+_LATELY_LOST = f"""
+SELECT id FROM queueworker.worker
+WHERE expires_at BETWEEN now() - interval '1 hour' AND now() AND expires_at > renewed_at
+ORDER BY expires_at DESC LIMIT {LISTED_LOST}
+"""
 _WORKERS = f"""
 SELECT w.id, w.name, w.pool, w.app, w.queues, w.concurrency, w.started_at, date_part('epoch', now() - w.renewed_at),
        w.expires_at > now(), w.restart_requested, w.memory_used, w.memory_limit, claimed.count,
-       coalesce(to_json(claimed.jobs[:{LISTED_JOBS}]), '[]')
+       coalesce(to_json(claimed.jobs[:{LISTED_JOBS}]), '[]'), w.stopping OR w.restart_requested, w.shutdown_timeout,
+       date_part('epoch', w.expires_at - w.renewed_at)
 FROM queueworker.worker w, LATERAL (
     SELECT count(*),
            array_agg(json_build_array(j.id, j.name, date_part('epoch', now() - c.claimed_at), j.progress)) AS jobs
@@ -75,7 +88,7 @@ FROM queueworker.worker w, LATERAL (
     ) AS j
     WHERE c.worker_id = w.id
 ) AS claimed
-WHERE w.expires_at > now() OR w.id IN (SELECT worker_id FROM queueworker.claim)
+WHERE w.expires_at > now() OR w.id IN (SELECT worker_id FROM queueworker.claim) OR w.id IN ({_LATELY_LOST})
 ORDER BY w.pool, w.name, w.started_at
 """
 
@@ -87,10 +100,29 @@ def queue_names(database: Database) -> list[str]:
 
 def workers(database: Database) -> list[WorkerInfo]:
     with one_snapshot(database):
-        rows = [list(row) for row in database.query(_WORKERS)]
-    for row in rows:
-        row[-1] = [WorkerJob(*job) for job in row[-1]]
-    return [WorkerInfo(*row) for row in rows]
+        return [_worker(*row) for row in database.query(_WORKERS)]
+
+
+def _worker(*row: Any) -> WorkerInfo:
+    *known, jobs, stopping, shutdown_timeout, lease = row
+    fields = dict(zip(WorkerInfo.__struct_fields__, known, strict=False))
+    status = worker_status(
+        silent_for=fields["silent_for"],
+        lease=lease,
+        restarting=fields["restarting"],
+        stopping=stopping,
+        running=fields["running"],
+    )
+    jobs = [WorkerJob(*job) for job in jobs]
+    return WorkerInfo(**fields, jobs=jobs, stopping=stopping, shutdown_timeout=shutdown_timeout, status=status)
+
+
+def workers_by_queue(database: Database) -> tuple[Counter[str], Counter[str]]:
+    """How many live workers take jobs from each queue, and how many are stopping."""
+    rows = database.query(
+        "SELECT unnest(queues), stopping OR restart_requested FROM queueworker.worker WHERE expires_at > now()"
+    )
+    return Counter(q for q, stopping in rows if not stopping), Counter(q for q, stopping in rows if stopping)
 
 
 def request_restart(database: Database, worker_ids: Sequence[str]) -> None:

@@ -1,11 +1,17 @@
 """Schedules for people to look at."""
 
-from datetime import datetime
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from msgspec import Struct
 
+from queueworker.rules.health import is_overdue
+from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.snapshot import one_snapshot
+from queueworker.storage.people.selection import ERROR_SUMMARY, State
 from queueworker.units import format_duration
 
 
@@ -21,19 +27,45 @@ class ScheduleInfo(Struct, frozen=True):
     job_name: str
     args_preview: str  # the first 200 characters of their JSON
     last_job_id: int | None
-    has_worker: bool  # a live worker knows the job and serves the queue
+    last_state: State | None  # of that job, unless it has been pruned or deleted
+    last_error: str | None  # its first line, also while the job waits for another try
+    has_worker: bool  # a worker that takes jobs from the queue knows the job
+    has_pool: bool  # so one may start when it is due
+    overdue: bool
 
     @property
     def timing(self) -> str:
         return f"every {format_duration(self.every)}" if self.every else f"{self.cron} {self.timezone}"
 
+    @property
+    def awaits_pool(self) -> bool:
+        """It has no worker, and that is no cause for alarm yet."""
+        return self.has_pool and not self.has_worker and not self.overdue
 
-_SELECT = """
+    @property
+    def next_run_local(self) -> datetime:
+        """In the schedule's own time zone, or in UTC on a machine that lacks it."""
+        try:
+            return self.next_run_at.astimezone(ZoneInfo(self.timezone))
+        except (ZoneInfoNotFoundError, ValueError):
+            return self.next_run_at.astimezone(UTC)
+
+
+_HAS_WORKER = """EXISTS (
+    SELECT FROM queueworker.worker WHERE expires_at > now() AND NOT stopping AND NOT restart_requested
+    AND s.queue = ANY (queues) AND policies ? coalesce(s.job_name, s.name) OFFSET 0
+)"""
+# A pool at zero has no row. One that is set at run time does not know its pool, so any sign of pools has to do.
+_HAS_POOL = "(s.pool IS NOT NULL OR (s.at_run_time AND EXISTS (SELECT FROM queueworker.proven_revision)))"
+_LATE = "date_part('epoch', now() - s.next_run_at)"
+_SELECT = f"""
 SELECT name, queue, cron, timezone, next_run_at, last_run_at, date_part('epoch', every), NOT at_run_time,
-       coalesce(job_name, name), left(coalesce(args, '{}'), 200), last_job_id,
-       EXISTS (SELECT FROM queueworker.worker
-               WHERE expires_at > now() AND queue = ANY (queues) AND policies ? coalesce(job_name, s.name) OFFSET 0)
-FROM queueworker.schedule s
+       coalesce(job_name, name), left(coalesce(args, '{{}}'), 200), last_job_id, last_job.state, last_job.error,
+       {_HAS_WORKER}, {_HAS_POOL}, {_LATE}
+FROM queueworker.schedule s LEFT JOIN LATERAL (
+    SELECT state, CASE WHEN state <> 'succeeded' THEN {ERROR_SUMMARY} END AS error
+    FROM queueworker.any_job WHERE id = s.last_job_id LIMIT 1
+) AS last_job ON true
 """
 # A range, because the planner makes one of a prefix only when it knows the value. No name has the last character.
 _PREFIXED = "name >= %(prefix)s AND name < %(prefix)s || %(last)s"
@@ -55,7 +87,27 @@ def get(database: Database, name: str) -> ScheduleInfo | None:
     return next(iter(_find(database, "at_run_time AND name = %(name)s", name=name)), None)
 
 
+def overdue_queues(database: Database, queues: Collection[str]) -> set[str]:
+    """Those whose earliest schedule is overdue."""
+    with one_snapshot(database):
+        rows = database.query(
+            f"""
+            SELECT s.queue, {_HAS_WORKER} OR {_HAS_POOL}, {_LATE} FROM unnest(%s::text[]) AS q, LATERAL (
+                SELECT * FROM queueworker.schedule WHERE queue = q AND next_run_at < now() ORDER BY next_run_at LIMIT 1
+            ) AS s
+            """,
+            (literals.array(list(queues)),),
+        )
+    return {queue for queue, expected, late in rows if is_overdue(late, worker_expected=expected)}
+
+
 def _find(database: Database, where: str, **params: object) -> list[ScheduleInfo]:
     with one_snapshot(database):
         rows = database.query(f"{_SELECT} WHERE {where}", params | {"last": _LAST_CHARACTER})
-    return [ScheduleInfo(*row) for row in rows]
+    return [_info(*row) for row in rows]
+
+
+def _info(*row: Any) -> ScheduleInfo:
+    *_, has_worker, has_pool, late = row
+    fields: list[Any] = [*row[:-1], is_overdue(late, worker_expected=has_worker or has_pool)]
+    return ScheduleInfo(*fields)

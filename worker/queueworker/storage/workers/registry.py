@@ -28,6 +28,7 @@ class Registration:
     revision: str = ""
     pod_uid: str | None = None
     memory_limit: int | None = None
+    shutdown_timeout: float | None = None
 
     @cached_property
     def edition(self) -> str:
@@ -56,10 +57,11 @@ def register(database: Database, worker: Registration) -> None:
         )
         INSERT INTO queueworker.worker (
             id, name, app, pool, revision, pod_uid, queues, concurrency, memory_limit, policies, edition, release,
-            expires_at
+            shutdown_timeout, expires_at
         )
         VALUES (%(id)s, %(name)s, %(app)s, %(pool)s, %(revision)s, %(pod_uid)s, %(queues)s, %(concurrency)s,
-                %(memory_limit)s, %(policies)s, %(edition)s, %(release)s, now() + make_interval(secs => %(lease)s))
+                %(memory_limit)s, %(policies)s, %(edition)s, %(release)s, %(shutdown_timeout)s,
+                now() + make_interval(secs => %(lease)s))
         ON CONFLICT (id) DO UPDATE SET renewed_at = now(), expires_at = excluded.expires_at
         """,
         vars(worker)
@@ -91,7 +93,10 @@ def renew(database: Database, worker: Registration, vitals: Vitals = _UNKNOWN, *
 
 
 def deregister(database: Database, worker_id: str) -> None:
-    """Leave. If a claim remains, the row stays as a dead worker's, so that rescue finds the job options."""
+    """Leave. If a claim remains, the row stays as a dead worker's, so that rescue finds the job options.
+
+    Its lease then has no length, which tells it from a worker that was lost.
+    """
     database.query(
         """
         WITH gone AS (

@@ -24,6 +24,7 @@ ALTER TABLE queueworker.worker
     ADD release text,  -- whose routines it calls
     ADD revision text NOT NULL DEFAULT '',  -- of its pool's pods
     ADD stopping boolean NOT NULL DEFAULT false,  -- it takes no more jobs
+    ADD shutdown_timeout double precision,  -- the seconds that its running jobs get once it stops or restarts
     ADD clean_claim bigint,  -- of its last isolation run that began with the pod's volumes empty
     -- A worker of version 1 names no release. If one starts now, or was only frozen, it gets no lease.
     ADD CONSTRAINT workers_of_version_1_must_be_upgraded CHECK (release IS NOT NULL OR expires_at <= renewed_at);
