@@ -11,6 +11,7 @@ from queueworker.cli.display import STATE_STYLES, Cell, memory, moment, table, t
 from queueworker.cli.text import printable
 from queueworker.control import JobInfo, JobSummary
 from queueworker.control.formats import format_age, indented, relative
+from queueworker.units import format_duration
 
 _SHOWN_CHARS = 2000
 
@@ -59,6 +60,8 @@ def page(job: JobInfo, *, full: bool) -> Iterator[RenderableType]:
     yield ""
     yield _facts(job)
     yield from _section("Arguments", _json(job.args_json, full))
+    if job.meta:
+        yield from _section("Meta", _json(msgspec.json.encode(job.meta).decode(), full))
     if job.result_json not in (None, "null"):
         yield from _section("Result", _json(job.result_json or "", full))
     if job.runs:
@@ -97,6 +100,9 @@ def _facts(job: JobInfo) -> Table:
         "Progress": _progress(job),
         "Worker": job.worker,
         "Peak memory": memory(job.peak_memory, job.memory_limit),
+        "Timeout": job.timeout and format_duration(job.timeout),
+        "Tries": job.tries,
+        "Expires": job.expires and f"{format_duration(job.expires)} after it was due",
         "Unique key": job.unique_key,
         "Batch": job.batch_id,
         "Next job": job.next_id,

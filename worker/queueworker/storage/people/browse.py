@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct
 
+from queueworker.rules.call_options import given_options
 from queueworker.rules.checkpoints import CURSOR
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
@@ -82,6 +83,11 @@ class JobInfo(JobSummary, frozen=True):
     result_json: str | None
     runs: list[RunInfo]
     checkpoints: list[CheckpointInfo]  # oldest first
+    meta: dict[str, str]
+    # As its call gave them, with durations in seconds. None leaves it to the job.
+    timeout: float | None
+    tries: int | None
+    expires: float | None
 
     @property
     def saved(self) -> Any:
@@ -157,8 +163,15 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
         "SELECT nullif(name, %s::text), saved_at, value FROM queueworker.checkpoint WHERE job_id = %s ORDER BY 2",
         (CURSOR, job_id),
     )
+    [(meta,)] = database.query(
+        """
+        SELECT coalesce((SELECT meta FROM queueworker.job WHERE id = %s),
+                        (SELECT meta FROM queueworker.finished_job WHERE id = %s))
+        """,
+        (job_id, job_id),
+    )
     fields: list[Any] = [*rows[0], [RunInfo(*run) for run in reversed(runs)], [CheckpointInfo(*row) for row in saved]]
-    return JobInfo(*fields)
+    return JobInfo(*fields, **given_options(meta))
 
 
 def is_unfinished(database: Database, job_id: int) -> bool:
