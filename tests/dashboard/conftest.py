@@ -1,16 +1,14 @@
-import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
 import httpx
 import pytest
-import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from queueworker.control import Control
 from queueworker.dashboard import create_dashboard
+from tests.dashboard.serving import served
 from tests.support.waiting import DEADLINE
 
 
@@ -24,14 +22,7 @@ def serve(dsn: str) -> Iterator[Callable[..., httpx.Client]]:
             if "password" not in options:
                 options.setdefault("authorize", lambda request: True)
             app = Starlette(routes=[Mount("/ops/jobs", create_dashboard(control, **options))])
-            listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
-            thread = threading.Thread(target=server.run, args=([listener],))
-            thread.start()
-            cleanup.callback(thread.join)
-            cleanup.callback(setattr, server, "should_exit", True)
-            origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            origin = f"http://127.0.0.1:{cleanup.enter_context(served(app))}"
             # Plain HTTP, so loading the trusted certificates would only cost time.
             quick = {"verify": False, "trust_env": False, "timeout": DEADLINE}
             return cleanup.enter_context(

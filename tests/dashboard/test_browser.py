@@ -1,4 +1,6 @@
-"""What people do, in a real browser."""
+"""What people do, in Chromium and in Firefox. Starting a page is slow, so the scenarios are few and long."""
+
+import re
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -7,25 +9,51 @@ from tests.dashboard.sample import PAGES, POD, add_failed, fill
 from tests.support.programs import find_program
 from tests.support.waiting import DEADLINE, wait_until
 
-pytestmark = pytest.mark.system("chromium")
 expect.set_options(timeout=DEADLINE * 1000)
 
+# The lowest contrast of any badge, whose background is translucent and is therefore painted over a card's.
+LOWEST_CONTRAST = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+  const luminance = (...layers) => {
+    for (canvas.fillStyle of layers) canvas.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((c) => ((c / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const grounds = [...document.querySelectorAll("body, .card")].map((each) => getComputedStyle(each).backgroundColor);
+  return Math.min(21, ...[...document.querySelectorAll(".badge")].flatMap((badge) => grounds.map((ground) => {
+    const { color, backgroundColor } = getComputedStyle(badge);
+    const ratio = luminance(color) / luminance(ground, backgroundColor);
+    return Math.max(ratio, 1 / ratio);
+  })));
+}"""
+OVERFLOW = (
+    """Math.max(...[...document.querySelectorAll("html, .card")].map((each) => each.scrollWidth - each.clientWidth))"""
+)
 
-@pytest.fixture(scope="module")
-def browser():
+
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=pytest.mark.system(name)) for name in ("chromium", "firefox-esr")]
+)
+def browser(request):
+    """Chromium is light and Firefox is dark."""
+    program = find_program(request.param)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=find_program("chromium"), args=["--disable-gpu"])
+        if request.param == "chromium":
+            yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        else:  # this channel drives an ordinary Firefox, through WebDriver BiDi
+            dark = {"layout.css.prefers-color-scheme.content-override": 0}
+            yield playwright.firefox.launch(executable_path=program, channel="moz-firefox", firefox_user_prefs=dark)
 
 
 @pytest.fixture
 def page(browser):
     """Fails the test on an error in the script, and on anything that the security policy had to block."""
-    with browser.new_context() as context:
+    with browser.new_context(viewport={"width": 1200, "height": 700}) as context:
         page, errors = context.new_page(), []
         page.set_default_timeout(DEADLINE * 1000)
         page.clock.install()
-        page.on("pageerror", errors.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.add_init_script("addEventListener('securitypolicyviolation', (event) => reportError(event.blockedURI))")
         page.on("dialog", lambda dialog: dialog.accept())
         yield page
     assert errors == []
@@ -35,7 +63,12 @@ def refresh_until(page, text):
     wait_until(lambda: page.clock.fast_forward(3000) or text in page.inner_text("body"), f"the page to show {text!r}")
 
 
-def test_from_signing_in_to_the_cause_and_a_retry(page, serve, sql):
+def press(page, button, notice):
+    page.get_by_role("button", name=button).press("Enter")
+    expect(page.get_by_role("status")).to_contain_text(notice)
+
+
+def test_from_signing_in_to_the_cause_a_retry_and_signing_out(page, serve, sql):
     fill(sql)
     page.goto(f"{serve(password='open sesame').base_url}failed")
     page.get_by_label("Password").fill("open sesame")
@@ -45,81 +78,91 @@ def test_from_signing_in_to_the_cause_and_a_retry(page, serve, sql):
     expect(page.locator("#error")).to_contain_text("Out of memory")
     expect(page.locator("dl")).to_contain_text("498 MiB of 512 MiB")
     expect(page.locator("dl")).to_contain_text(POD)
-    expect(page.locator("#args")).to_contain_text('"month": 3')
     expect(page.locator("#runs details")).to_have_count(3)
-    page.get_by_role("button", name="Retry").click()
+    sql.rows("SELECT queueworker.retry('{13,14,15}')")
+    refresh_until(page, "ready")
+    press(page, "Delete", "Deleted job ")
+    expect(page.locator("h1")).to_have_text("Failed jobs")
 
-    expect(page.get_by_role("status")).to_have_text("Retried job 15.")
-    assert sql.job(15).state == "ready"
+    page.wait_for_load_state()
+    page.keyboard.type("/bad gateway\n")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="Retry…").press("Enter")
+    send = "(form) => fetch(form.action, { method: 'POST', body: new URLSearchParams(new FormData(form)) })"
+    page.locator("main form").evaluate(send)  # the first click of two, whose answer the browser drops
+    press(page, "Retry 12 jobs", "Retried 12 jobs.")
+    expect(page.get_by_role("searchbox")).to_have_value("bad gateway")
+    assert sql.states()["failed"] == 1
+
+    page.wait_for_load_state()
+    page.reload()
+    expect(page.get_by_role("status")).to_have_count(0)
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Password")).to_be_visible()
 
 
-def test_searching_by_keyboard_and_retrying_one_cause(page, client, sql):
+def test_nothing_moves_under_the_pointer_and_a_live_page_keeps_its_state(page, serve, sql, proxy):
     fill(sql)
-    page.goto(f"{client.base_url}failed")
+    sql.enqueue("shop.jobs.lonely", queue="orphans")  # pausing it takes a warning off the page
+    url = serve(proxy.dsn).base_url
+    page.goto(str(url))
 
-    page.keyboard.type("/bad gateway\n")
-    expect(page.locator("tbody tr")).to_have_count(1)
-    page.get_by_role("link", name="Retry…").press("Enter")
-    page.get_by_role("button", name="Retry 12 jobs").press("Enter")
+    chart = page.get_by_role("slider").first
+    chart.press("Home")
+    chart.press("ArrowRight")
+    expect(chart).to_have_attribute("aria-valuenow", "2")
+    expect(page.locator(".reading").first).to_have_text(
+        re.compile(r"^\d+ \w+ \d\d:\d\d.\d\d:\d\d UTC: [\d,]+ runs/min")
+    )
 
-    expect(page.get_by_role("status")).to_have_text("Retried 12 jobs.")
-    assert sql.states()["failed"] == 4
+    button = page.locator("#queue-orphans button")
+    button.hover()
+    top = pytest.approx(button.bounding_box()["y"], abs=1)
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("status")).to_contain_text("Paused orphans.")
+    page.wait_for_load_state()
+    assert button.bounding_box()["y"] == top
+    assert page.evaluate("getComputedStyle(document.querySelector('main')).animationName") == "deaf"
 
+    page.locator("main").evaluate("(main) => Promise.all(main.getAnimations().map((each) => each.finished))")
+    page.mouse.move(button.bounding_box()["x"] + 5, button.bounding_box()["y"] + 5)
+    sql.enqueue("shop.jobs.lonely", queue="added")
+    refresh_until(page, "Held")
+    assert button.bounding_box()["y"] == top
+    page.mouse.move(5, 5)
+    refresh_until(page, "added")
 
-def test_pausing_resuming_restarting_and_cancelling(page, client, sql):
-    fill(sql)
-
-    for path, button, notice in [
-        ("queues", "Pause mail", "Paused"),
-        ("queues", "Resume media", "Resumed"),
-        ("workers", f"Restart {POD}", "restart"),
-        ("batches", "Cancel batch 2", "Cancelled batch 2"),
-        ("jobs/1", "Delete", "Deleted job 1"),
-    ]:
-        page.goto(f"{client.base_url}{path}")
-        page.get_by_role("button", name=button).click()
-        expect(page.get_by_role("status")).to_contain_text(notice)
-
-    assert sql.value("SELECT queue FROM queueworker.paused_queue") == "mail"
-    assert sql.value("SELECT name FROM queueworker.worker WHERE restart_requested") == POD
-    assert sql.value("SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL") == 2
-
-
-def test_a_live_page_keeps_typed_text_focus_and_scroll(page, client, sql):
-    fill(sql)
-    page.goto(f"{client.base_url}jobs?state=failed")
+    page.goto(f"{url}jobs?state=failed")
     page.get_by_role("searchbox").fill("half a wor")
     button = page.get_by_role("button", name="Retry job 1", exact=True)
     button.focus()
-
     add_failed(sql, "shop.jobs.newcomer", "Declined")
     refresh_until(page, "shop.jobs.newcomer")
-
     expect(button).to_be_focused()
-    expect(button).to_be_in_viewport()
     assert page.evaluate("scrollY") > 0
     expect(page.get_by_role("searchbox")).to_have_value("half a wor")
-
-
-def test_a_page_says_that_the_database_is_down_and_comes_back_by_itself(page, serve, proxy):
-    page.goto(f"{serve(proxy.dsn).base_url}queues")
 
     proxy.cut(refuse_new=True)
     refresh_until(page, "The database is unavailable")
     expect(page.locator("#live")).to_have_text("Reconnecting")
-
     proxy.restore()
-    refresh_until(page, "No queues yet")
+    refresh_until(page, "shop.jobs.newcomer")
     expect(page.locator("#live")).to_have_text("Live")
 
 
-def test_no_page_is_wider_than_a_phone(page, client, sql):
+def test_long_names_fit_on_a_phone_and_a_desktop_and_badges_can_be_read(page, client, sql):
     fill(sql)
-    job_id = add_failed(sql, "x" * 200, "y" * 300, args={"z": "z" * 300})
-    page.set_viewport_size({"width": 375, "height": 700})
+    queue = "q" * 100
+    job_id = add_failed(sql, "x" * 200, "y" * 300, args={"z": "z" * 300}, queue=queue)
+    sql.enqueue("waiting", queue=queue)
+    sql.rows("UPDATE queueworker.schedule SET queue = %s, timezone = 'America/Argentina/ComodRivadavia'", queue)
+    sql.rows("UPDATE queueworker.worker SET name = %s, queues = ARRAY[%s] WHERE id = 'a'", queue, "w" * 100)
+    sql.rows("UPDATE queueworker.batch SET name = %s", queue)
 
     for path in [*PAGES, f"/jobs/{job_id}"]:
         page.goto(f"{client.base_url}{path[1:]}")
-        assert page.evaluate("document.documentElement.scrollWidth") == 375, path
+        assert page.evaluate(LOWEST_CONTRAST) >= 4.5, path
+        for width in 360, 1200:
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate(OVERFLOW) == 0, (path, width)

@@ -151,3 +151,12 @@ def test_the_charts_add_up_the_runs_of_one_queue_to_the_last_full_period(client,
     assert "<b>20</b> of 200" in page
     assert "<b>2s</b> mean" in page
     assert "<b>500ms</b> mean" in page
+
+
+def test_the_steps_of_a_chart_start_at_fixed_times_and_are_dated(client, sql):
+    sql.enqueue("any")
+
+    page = client.get("/?span=24h").text
+
+    assert {int(start) % 1440 for start in re.findall(r'data-at="(\d+)"', page)} == {0}
+    assert re.search(r'class="times".*?<span>\d+ \w+ \d\d:\d\d</span>', page)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import groupby
 
 from queueworker.dashboard import formats
@@ -20,7 +21,8 @@ class Chart:
     bars: str
     ticks: list[str]  # top, middle and bottom
     times: list[str]  # first, middle and last
-    readings: list[str]  # of each step
+    readings: dict[int, str]  # of each step, by its start
+    peak: str
     empty: bool
 
 
@@ -29,16 +31,17 @@ class Trends:
 
     def __init__(self, samples: Sequence[Sample]) -> None:
         self._samples = samples
-        minutes = (samples[1].at - samples[0].at).total_seconds() / 60
+        self._periods = [_period(sample) for sample in samples]
         runs = [sample.succeeded + sample.unsuccessful for sample in samples]
         waits = [sample.mean_wait_seconds for sample in samples]
         run_times = [sample.mean_run_seconds for sample in samples]
 
         self.runs = sum(runs)
         self.unsuccessful = sum(sample.unsuccessful for sample in samples)
-        self.per_minute = self.runs / minutes / len(samples)
+        self.per_minute = 60 * self.runs / sum(sample.seconds for sample in samples)
         self.mean_wait, self.mean_run = _mean(waits, runs), _mean(run_times, runs)
-        self.throughput = self._chart([count / minutes for count in runs], formats.rate, " runs/min")
+        rates = [60 * count / sample.seconds for count, sample in zip(runs, samples, strict=True)]
+        self.throughput = self._chart(rates, formats.rate, " runs/min")
         self.failures = self._chart([sample.unsuccessful for sample in samples], formats.figure, " unsuccessful", 2)
         self.wait = self._chart(waits, formats.duration, steps=_ROUND_SECONDS)
         self.run_time = self._chart(run_times, formats.duration, steps=_ROUND_SECONDS)
@@ -52,7 +55,11 @@ class Trends:
         steps: Sequence[int] = (),
     ) -> Chart:
         top = _round_up(max([least, *filter(None, values)]) if any(values) else 2, steps)
-        times = [formats.utc(sample.at, "%H:%M") for sample in self._samples]
+        readings = [
+            f"{period}: {'no runs' if value is None else show(value) + unit}"
+            for period, value in zip(self._periods, values, strict=True)
+        ]
+        peak = max(range(len(values)), key=lambda step: values[step] or 0)
         heights = [None if value is None else round(100 - 100 * value / top, 1) for value in values]
         line = area = ""
         # A step in which no run ended has no mean, and leaves a gap.
@@ -68,13 +75,29 @@ class Trends:
             area=area,
             bars="".join(f"M{x + 0.15},100V{y}h.7V100Z" for x, y in enumerate(heights) if values[x]),
             ticks=[show(top), show(top / 2), "0"],
-            times=[times[0], times[len(times) // 2], f"{times[-1]} UTC"],
-            readings=[
-                f"{time} UTC: {'no runs' if value is None else show(value) + unit}"
-                for time, value in zip(times, values, strict=True)
-            ],
+            times=_axis(self._samples),
+            readings={int(sample.at.timestamp()): text for sample, text in zip(self._samples, readings, strict=True)},
+            peak=f"Peak, {readings[peak]}" if values[peak] else "",
             empty=not any(values),
         )
+
+
+def _period(sample: Sample) -> str:
+    """Such as "4 Jan 17:12-17:36 UTC"."""
+    end = sample.at + timedelta(seconds=sample.seconds)
+    clock = "%H:%M:%S" if sample.at.second or end.second else "%H:%M"
+    return f"{formats.utc(sample.at, f'%d %b {clock}').lstrip('0')}\N{EN DASH}{formats.utc(end, clock)} UTC"
+
+
+def _axis(samples: Sequence[Sample]) -> list[str]:
+    """With dates, unless all is on one day."""
+    moments = samples[0].at, samples[len(samples) // 2].at, samples[-1].at + timedelta(seconds=samples[-1].seconds)
+    one_day = len({formats.utc(moment, "%d") for moment in moments}) == 1
+    first, middle, last = (
+        formats.utc(moment, "%H:%M") if one_day else formats.utc(moment, "%d %b %H:%M").lstrip("0")
+        for moment in moments
+    )
+    return [first, middle, f"{last} UTC"]
 
 
 def _round_up(value: float, steps: Sequence[int]) -> float:

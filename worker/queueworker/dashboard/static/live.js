@@ -1,4 +1,7 @@
 // Keeps the page current. Every link and form also works without this script.
+import { showReadings } from "./charts.js";
+import { rememberPlace, returnToPlace, wouldMoveAim } from "./steady.js";
+
 const INTERVAL = 3000;
 const main = document.querySelector("main");
 const toggle = document.getElementById("live");
@@ -11,6 +14,7 @@ function patch(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.matches("[name=once]")) return; // or two clicks with a refresh between them would be two forms
   for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const key = (node) => `${node.nodeName}#${node.id ?? ""}`;
@@ -23,8 +27,8 @@ function patch(old, fresh) {
   });
 }
 
-function show(reachable = !main.querySelector("#problem")) {
-  const state = paused ? "Paused" : reachable ? "Live" : "Reconnecting";
+function show(state = main.querySelector("#problem") ? "Reconnecting" : "Live") {
+  if (paused) state = "Paused";
   toggle.textContent = toggle.dataset.state = state;
   toggle.hidden = !("live" in main.dataset);
 }
@@ -34,22 +38,26 @@ async function refresh() {
   if (response.redirected) return location.reload(); // the session has ended
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (paused) return;
+  const fresh = page.querySelector("main");
+  if (wouldMoveAim(main, (copy) => patch(copy, fresh.cloneNode(true)))) return show("Held");
   const focused = document.activeElement;
-  patch(main, page.querySelector("main"));
+  patch(main, fresh);
   if (document.activeElement !== focused) focused.focus({ preventScroll: true }); // its row has moved
   document.title = page.title;
+  showReadings();
   show();
 }
 
 async function tick() {
   if (!paused && !document.hidden && "live" in main.dataset && getSelection().type !== "Range") {
-    await refresh().catch(() => show(false));
+    await refresh().catch(() => show("Reconnecting"));
   }
   setTimeout(tick, INTERVAL);
 }
 
 addEventListener("submit", (event) => {
   if (event.target.dataset.ask && !confirm(event.target.dataset.ask)) event.preventDefault();
+  else if (event.target.method === "post") rememberPlace(event.target);
 });
 
 addEventListener("keydown", (event) => {
@@ -60,12 +68,15 @@ addEventListener("keydown", (event) => {
   }
 });
 
-if (toggle) {
-  // A reload should not repeat the notice of the last action.
-  const address = new URL(location.href);
-  for (const key of ["done", "again"]) address.searchParams.delete(key);
-  history.replaceState(null, "", address);
+// A reload should not repeat the notice of the last action, nor should the browser's Back button.
+const address = new URL(location.href);
+for (const key of ["done", "again"]) address.searchParams.delete(key);
+history.replaceState(null, "", address);
+addEventListener("pagehide", () => document.querySelector(".toast")?.remove());
 
+if (toggle) {
+  returnToPlace();
+  showReadings();
   toggle.addEventListener("click", () => {
     sessionStorage.setItem("queueworker-paused", (paused = !paused));
     show();

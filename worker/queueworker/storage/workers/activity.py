@@ -51,29 +51,37 @@ class Sample(Struct, frozen=True):
     unsuccessful: int
     mean_run_seconds: float | None
     mean_wait_seconds: float | None
+    seconds: float  # the last step may not be whole yet
 
 
 def series(database: Database, span: float, steps: int, queue: str | None) -> list[Sample]:
-    """The last `span` seconds in about that many steps, up to the period that is still filling."""
+    """The last `span` seconds in about that many steps, up to the period that is still filling.
+
+    Steps start at fixed times. If they were counted back from now, a past peak would be split anew by each call.
+    """
     step = PERIOD * math.ceil(span / steps / PERIOD)
     rows = database.query(
         """
         WITH step AS (SELECT make_interval(secs => %(step)s) AS size),
-             edge AS (SELECT date_bin(make_interval(secs => %(period)s), now(), 'epoch') AS last, size FROM step),
+             edge AS (
+                SELECT size, until, date_bin(size, until - interval '1s', 'epoch') AS last
+                FROM step, date_bin(make_interval(secs => %(period)s), now(), 'epoch') AS until
+             ),
              sums AS (
                 SELECT date_bin(size, period, last) AS at, sum(succeeded) AS succeeded,
                        sum(unsuccessful) AS unsuccessful,
                        sum(run_seconds) AS run_seconds, sum(wait_seconds) AS wait_seconds
                 FROM queueworker.activity, edge
-                WHERE period >= (SELECT last - %(steps)s * size FROM edge)
+                WHERE period >= (SELECT last - %(earlier)s * size FROM edge) AND period < until
                   AND (%(queue)s::text IS NULL OR queue = %(queue)s)
                 GROUP BY 1
              )
         SELECT at, coalesce(succeeded, 0)::bigint, coalesce(unsuccessful, 0)::bigint,
-               run_seconds / nullif(succeeded + unsuccessful, 0), wait_seconds / nullif(succeeded + unsuccessful, 0)
-        FROM edge, generate_series(last - %(steps)s * size, last - size, size) AS at LEFT JOIN sums USING (at)
+               run_seconds / nullif(succeeded + unsuccessful, 0), wait_seconds / nullif(succeeded + unsuccessful, 0),
+               extract(epoch FROM least(size, until - at))::float
+        FROM edge, generate_series(last - %(earlier)s * size, last, size) AS at LEFT JOIN sums USING (at)
         ORDER BY at
         """,
-        {"period": PERIOD, "step": step, "steps": math.ceil(span / step), "queue": queue},
+        {"period": PERIOD, "step": step, "earlier": math.ceil(span / step) - 1, "queue": queue},
     )
     return [Sample(*row) for row in rows]
