@@ -10,10 +10,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks import compared, loads, locks, obstacles, realistic, report, tenants
+from benchmarks import compared, loads, locks, obstacles, realistic, report, tenants, workflows
 from benchmarks.stage import OURS, servers
 
 SCENARIOS = {"realistic": (realistic.realistic, realistic.QUEUES)} | compared.SCENARIOS
+SCENARIOS["workflows"] = (workflows.workflows, workflows.QUEUES)
 SCENARIOS |= {
     measure.__name__: (measure, (OURS,))
     for measure in (
@@ -27,6 +28,7 @@ SCENARIOS |= {
         obstacles.obstacles,
         tenants.limits,
         tenants.fairness,
+        workflows.saves,
     )
 }
 

@@ -29,6 +29,15 @@ def cpu(pids: list[int]) -> float:
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
+def cpu_with_ended(pids: list[int]) -> float:
+    """Coarser than `cpu`, but it includes their threads and children that have ended."""
+    ticks = 0
+    for pid in pids:
+        with suppress(OSError):
+            ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def pss(pids: list[int]) -> int:
     rollups = ""
     for pid in pids:

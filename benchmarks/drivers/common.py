@@ -3,6 +3,7 @@
 driver setup                            create the schema
 driver bulk|one|one_async COUNT         enqueue no-op jobs 0 to COUNT-1, and print the seconds that it took
 driver trickle COUNT                    enqueue them with pauses, and print when each call began
+driver singly COUNT                     the same, each after the one before has ended
 driver waits COUNT                      enqueue async jobs that wait 100 ms
 driver work MODE                        run a worker that is tuned for `drain`, `pickup` or `waits`
 """
@@ -56,7 +57,9 @@ async def produce(action: str, count: int, **calls: Callable[[Any], Any]) -> Non
         await result
     began = time.monotonic()
     for item in rest:
-        if action == "trickle":
+        while action == "singly" and not ended[len(sent) - 1]:
+            await asyncio.sleep(0.05)
+        if action in ("trickle", "singly"):
             await asyncio.sleep(pauses.uniform(0.01, 0.03))
             sent.append(time.monotonic())
         if inspect.isawaitable(result := enqueue(item)):
