@@ -93,3 +93,16 @@ def saves_at_gate(key: str) -> None:
 def saves_for_ever() -> None:
     while True:
         current_job().save([time.time(), "x" * 500_000])
+
+
+@app.job(oom_queue="large")
+def ill_fated() -> None:
+    """It meets a deploy, then runs out of memory, then has a bug."""
+    job, ledger = current_job(), Ledger.of_this_test()
+    job.step("first", lambda: note("first"))
+    job.save((job.saved or 0) + 1)
+    if job.saved == 1:
+        ledger.write("start", "deploy")
+        ledger.wait_at_gate("never")
+    elif job.saved < 4:
+        raise MemoryError if job.saved == 2 else ValueError

@@ -61,3 +61,18 @@ def test_a_save_waits_out_an_outage_and_a_lock_and_is_refused_after_a_rescue(
         ledger.wait_for("refused", "rescued")
         assert [control.get(job_id).saved for job_id in ids.values()] == ["outage", None, None]
     ledger.wait_for("saved", "locked")
+
+
+def test_a_job_resumes_after_a_deploy_a_move_to_its_oom_queue_and_a_retry_by_hand(jobs, workers, control, ledger, sql):
+    job_id = jobs.ill_fated.enqueue().id
+    old = workers.start("resuming", shutdown_timeout=0)
+    ledger.wait_for("start")
+    old.stop()
+
+    workers.start("resuming", queues="default,large")
+    sql.wait_for_state(job_id, "failed")
+    control.retry(job_id)
+    sql.wait_for_state(job_id, "succeeded")
+
+    assert sql.outcomes(job_id) == ["interrupted", "oom_killed", "exception"]
+    assert (ledger.keys("step"), control.get(job_id).saved) == (["first"], 4)
