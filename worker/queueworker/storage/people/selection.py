@@ -40,7 +40,8 @@ INDEXED = """
     (%(before)s::bigint IS NULL OR id < %(before)s::bigint)
     AND (%(ids)s::bigint[] IS NULL OR id = ANY (%(ids)s::bigint[]))
     AND (%(finished)s::boolean IS NULL OR finished = %(finished)s::boolean)
-    AND (NOT %(unsuccessful)s OR state <> 'succeeded') AND (NOT %(failed)s OR state = 'failed')
+    AND (NOT %(unsuccessful)s OR state <> 'succeeded')
+    AND (%(ended_as)s::text IS NULL OR NOT finished OR state = %(ended_as)s::text)
 """
 MATCHES = f"""
     {INDEXED} AND id >= %(edge)s::bigint
@@ -71,5 +72,5 @@ def parameters(selection: Selection) -> dict[str, Any]:
         "states": None if selection.states is None else literals.array(selection.states),
         "finished": finished.pop() if len(finished) == 1 else None,
         "unsuccessful": bool(states) and states <= {"failed", "cancelled"},
-        "failed": states == {"failed"},
+        "ended_as": min(states) if states in ({"failed"}, {"cancelled"}) else None,
     }
