@@ -59,8 +59,15 @@ def page(browser):
     assert errors == []
 
 
-def refresh_until(page, text):
-    wait_until(lambda: page.clock.fast_forward(3000) or text in page.inner_text("body"), f"the page to show {text!r}")
+def refresh_until(page, text, pointer=None):
+    def is_shown():
+        if pointer:  # or it would seem to have rested, on a clock that runs so fast
+            page.mouse.move(pointer["x"] + 5, pointer["y"] + 5)
+            page.mouse.move(pointer["x"] + 6, pointer["y"] + 5)
+        page.clock.fast_forward(3000)
+        return text in page.inner_text("body")
+
+    wait_until(is_shown, f"the page to show {text!r}")
 
 
 def press(page, button, notice):
@@ -128,7 +135,7 @@ def test_nothing_moves_under_the_pointer_and_a_live_page_keeps_its_state(page, s
     page.locator("main").evaluate("(main) => Promise.all(main.getAnimations().map((each) => each.finished))")
     page.mouse.move(button.bounding_box()["x"] + 5, button.bounding_box()["y"] + 5)
     sql.enqueue("shop.jobs.lonely", queue="added")
-    refresh_until(page, "Held")
+    refresh_until(page, "Held", pointer=button.bounding_box())
     assert button.bounding_box()["y"] == top
     page.mouse.move(5, 5)
     refresh_until(page, "added")
