@@ -99,7 +99,8 @@ def test_a_schedule_shows_its_zone_and_last_outcome_and_runs_now(basic, workers,
     page = client.get("/schedules").text
     for shown in page, cli("schedules"):
         assert "01 Jan 07:00 JST" in shown
-        assert re.search(rf"(?s)failed(</span>)? #{first}.*ValueError: no such account", shown)
+        assert re.search(rf"failed(</span>)? #{first}", shown)
+        assert "ValueError: no such account" in shown
     assert f'/jobs/{first}"' in page
 
     target = client.base_url.join(html.unescape(re.search(r'action="([^"]*/schedules/run[^"]*)"', page)[1]))

@@ -23,7 +23,8 @@ def no_worker(queue: QueueInfo) -> str:
         f"{counted(queue.running, 'job')} held by a lost worker": queue.running and not queue.stopping_workers,
         "a schedule overdue": queue.overdue_schedule,
     }
-    return f"{queue.name} has no worker that takes jobs, with {' and '.join(fact for fact in facts if facts[fact])}"
+    undone = " and ".join(fact for fact, holds in facts.items() if holds)
+    return f"Queue {queue.name} has no worker that takes jobs, with {undone}"
 
 
 def restart_terms(workers: Collection[WorkerInfo]) -> str:
