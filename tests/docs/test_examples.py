@@ -246,6 +246,11 @@ def test_a_chain_runs_in_order_and_a_cancelled_batch_reports_trouble(reader, app
     assert ended(job_queue.drain(app)) == [("report_trouble", "succeeded")]
     assert app.control.batch(reader.enqueued.id).cancelled == 100_000
 
+    for words in 12, 20:
+        reader.run()
+        job_queue.drain(app)
+        assert app.control.wait(reader.total.id) == words
+
 
 @follows("docs/resuming.md")
 def test_jobs_go_on_where_their_last_run_stopped(reader, job_queue):

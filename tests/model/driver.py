@@ -6,7 +6,7 @@ Producers and people go through the public Python interface. Workers make the st
 import contextvars
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -35,7 +35,7 @@ from queueworker.storage.workers import (
     unknown,
     upkeep,
 )
-from tests.model.kinds import HOUR, KINDS, QUEUES, WITH_A_HOOK, Call
+from tests.model.kinds import HOUR, KINDS, QUEUES, WITH_A_HOOK, Call, Shape
 from tests.model.snapshots import Snapshots
 from tests.support.sql import Sql
 
@@ -76,12 +76,24 @@ class Driver:
         inside.run(context.running.set, context.Job(job, None))
         return inside.run(self.enqueue, [call])[0]
 
-    def enqueue_chain(self, calls: Sequence[Call]) -> list[int]:
-        return [job.id for job in chain(*map(self._prepare, calls)).enqueue()]
+    def enqueue_pipeline(self, shape: Shape) -> list[int]:
+        enqueued = self._build(shape).enqueue()
+        return [step.id for step in enqueued] if isinstance(shape, list) else [enqueued.id]
 
-    def enqueue_batch(self, members: Sequence[Call], completions: Mapping[str, Call], allowed: int | None) -> int:
-        roles = {role: self._prepare(call) for role, call in completions.items()}
-        return batch(map(self._prepare, members), allowed_failures=allowed, **roles).enqueue().id
+    def add_members(self, job: ClaimedJob, members: Sequence[Shape]) -> bool:
+        with suppress(RunSuperseded):
+            context.Job(job, self._app).add_members(map(self._build, members))
+            return True
+        return False
+
+    def _build(self, shape: Shape) -> Any:
+        if isinstance(shape, Call):
+            return self._prepare(shape)
+        if isinstance(shape, list):
+            return chain(*map(self._build, shape))
+        roles = {role: self._build(part) for role, part in shape.completions.items()}
+        members = map(self._build, shape.members)
+        return batch(members, name=str(shape.serial), allowed_failures=shape.allowed_failures, **roles)
 
     def _prepare(self, call: Call) -> Any:
         definition = self._app.definitions[call.name]
@@ -210,6 +222,8 @@ class Driver:
         self._sql.rows(
             """
             UPDATE queueworker.job SET run_at = run_at - interval '1 h', created_at = created_at - interval '1 h';
+            UPDATE queueworker.finished_job SET run_at = run_at - interval '1 h',
+                created_at = created_at - interval '1 h';
             UPDATE queueworker.claim SET claimed_at = claimed_at - interval '1 h';
             UPDATE queueworker.limit_start SET started_at = started_at - interval '1 h',
                 expires_at = expires_at - interval '1 h';
@@ -229,6 +243,12 @@ class Driver:
             FROM queueworker.jobs ORDER BY id
             """
         )
+
+    def batches(self) -> list[Any]:
+        return self.control.batches(limit=1000)
+
+    def ids_by_serial(self) -> dict[int, int]:
+        return {job.serial: job.id for job in self.jobs()} | {int(it.name): it.id for it in self.batches()}
 
     def runs(self) -> dict[int, list[tuple[str, str]]]:
         runs = defaultdict(list)

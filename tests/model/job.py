@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from tests.model.kinds import KINDS, Call
+from tests.model.kinds import KINDS, Call, Shape
 
 WAITING = ("scheduled", "ready")
 UNFINISHED = (*WAITING, "running")
@@ -24,6 +24,16 @@ def hours_to_start(call: Call) -> float:
 
 
 @dataclass(eq=False)
+class Place:
+    """Where a job or a batch stands among other jobs and batches."""
+
+    batch: Any = None
+    occasion: str | None = None  # unless it is a member
+    after: Any = None
+    next: Any = None
+
+
+@dataclass(eq=False)
 class Job:
     id: int
     call: Call
@@ -40,8 +50,12 @@ class Job:
     runs: list[tuple[str, str]] = field(default_factory=list)  # worker and outcome
     unique_key: int | None = None
     held_for: str | None = None  # "predecessor" or "batch"
-    next_id: int | None = None
-    batch_id: int | None = None
+    place: Place = field(default_factory=Place)
+    seen: str | None = None  # how what it waits for stood when it last looked
+    is_on_hold: bool = False
+    was_dependent: bool = False  # when it was cancelled
+    cancelled_by: str | None = None
+    added: list[Shape] = field(default_factory=list)  # to its batch
     was_held_by_a_limit: bool = False
     has_run: bool = False
     hours: int = 0  # for which it has been unfinished
@@ -75,20 +89,53 @@ class Job:
     def limit_key(self) -> tuple[str, int | None]:
         return self.options.get("limit_group", self.call.name), self.call.key if "limit_by" in self.options else None
 
+    @property
+    def member_of(self) -> Any:
+        return None if self.place.occasion else self.place.batch
+
+    @property
+    def batch_id(self) -> int | None:
+        return self.member_of and self.member_of.id
+
+    @property
+    def next_id(self) -> int | None:
+        return self.place.next.id if isinstance(self.place.next, Job) else None
+
+    @property
+    def is_dependent(self) -> bool:
+        return bool(self.held_for and self.place.after)
+
+    @property
+    def outcome(self) -> str:
+        """As others see it."""
+        return "pending" if self.state in UNFINISHED else "failed" if self.cancelled_by == "failed_step" else self.state
+
     def take_its_turn(self) -> None:
-        self.state, self.held_for = "scheduled" if self.call.delayed else "ready", None
+        self.held_for = None
+        self.set_time(later=self.call.delayed)
 
     def set_time(self, *, later: bool) -> None:
         self.time_has_come, self.hours_due = not later, 0
         self.state = "scheduled" if later or self.is_successor else "ready"
 
-    def hold_for(self, what: str) -> None:
-        self.state, self.held_for = "scheduled", what
+    def wait_again(self) -> None:
+        is_completion = self.place.occasion and self.place.after is self.place.batch
+        self.state, self.held_for, self.seen = "scheduled", "batch" if is_completion else "predecessor", None
 
-    def start_over(self) -> None:
-        self.state, self.reason = "ready", None
+    def cancel(self, by: str | None = None) -> None:
+        self.was_dependent, self.cancelled_by = self.is_dependent, by
+        self.time_has_come |= self.state == "ready"
+        self.state, self.held_for = "cancelled", None
+
+    def start_over(self, *, by_hand: bool) -> None:
+        self.is_successor, self.reason, self.cancelled_by = False, None, None
+        self.set_time(later=not by_hand and not self.time_has_come)
+        self.retried_by_hand, self.hours_to_start = by_hand and not self.was_dependent, hours_to_start(self.call)
+        if self.was_dependent:
+            self.wait_again()
+        self.was_dependent = False
         self.attempts = self.exceptions = self.losses = 0
-        self.isolate = self.cancel_requested = self.is_late = self.is_successor = False
+        self.isolate = self.cancel_requested = False
 
     def save(self, name: str, value: int) -> None:
         self.checkpoints[name], self.saved_under = value, self.claim
@@ -107,6 +154,7 @@ class Job:
             self.state, self.reason = self._after_free_run(outcome) if outcome in FREE else self._after_try(outcome)
         if has_saved:
             self.losses, self.isolate = 0, self.isolate and outcome != "worker_lost"
+        self.time_has_come = self.state != "scheduled"
         self.has_run |= outcome != "not_started" or self.state == "failed"
         if self.cancel_requested and self.state in WAITING:
             self.state = "cancelled"

@@ -34,3 +34,14 @@ class Call:
     expires: bool = False  # within half an hour
     tries: int | None = None
     serial: int = field(default=0, repr=False)
+
+
+@dataclass(frozen=True)
+class BatchOf:
+    members: list["Shape"]
+    completions: dict[str, "Shape"]
+    allowed_failures: int | None
+    serial: int = field(default=0, repr=False)
+
+
+Shape = Call | BatchOf | list["Shape"]  # a list is a chain

@@ -6,29 +6,20 @@ jobs a claim takes, the model is told what the database chose and checks that it
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import pairwise, takewhile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tests.model.cases import Case
-from tests.model.job import UNFINISHED, WAITING, Claim, Job, hours_to_start
-from tests.model.kinds import HOUR, KINDS, WITH_A_HOOK, Call
-
-
-@dataclass
-class Batch:
-    allowed_failures: int | None
-    completions: dict[str, int]  # job ids by role
-    total: int = 0
-    ended: Counter[str] = field(default_factory=Counter)  # members by final state
-    cancelled: bool = False
-    finished: bool = False
+from tests.model.job import UNFINISHED, WAITING, Claim, Job, Place, hours_to_start
+from tests.model.kinds import HOUR, KINDS, WITH_A_HOOK, Call, Shape
+from tests.model.pipelines import Pipelines
 
 
 class Model:
     def __init__(self, reached: Counter[Case]) -> None:
         self.jobs: dict[int, Job] = {}
-        self.batches: dict[int, Batch] = {}
+        self.pipelines = Pipelines(self)
+        self.batches = self.pipelines.batches
         self.hooks: list[int] = []  # the id of the job, for each final failure
         self.leases: dict[str, bool] = {}  # by worker: whether it is still in force
         self.starts: Counter[tuple[str, int | None]] = Counter()  # within the last hour, by limit key
@@ -54,7 +45,7 @@ class Model:
 
     def enqueue(self, call: Call, job_id: int, duplicate: bool, by: Job | None = None, tick: bool = False) -> None:
         """`by` is the running job that makes the call."""
-        if twin := self._meet_twin(call, by, tick):
+        if twin := self.meet_twin(call, by, tick):
             assert (job_id, duplicate) == (twin.id, True)
             self.note(Case.DUPLICATE_OF_RUNNING if twin.claim else Case.DUPLICATE_OF_WAITING)
             return
@@ -64,56 +55,38 @@ class Model:
             "unique" in KINDS[call.name]
             and any((job.call.name, job.call.key) == (call.name, call.key) for job in self.where("running")),
         )
-        self._add(call, job_id).continues = by is not None
+        self.add(call, job_id).continues = by is not None
 
-    def enqueue_chain(self, calls: Sequence[Call], ids: Sequence[int]) -> None:
-        steps = [self._add(call, job_id) for call, job_id in zip(calls, ids, strict=True)]
-        for before, step in pairwise(steps):
-            before.next_id = step.id
-            step.hold_for("predecessor")
+    def enqueue_pipeline(self, shape: Shape, ids: Mapping[int, int]) -> list[int]:
+        steps = self.pipelines.add(shape, Place(), ids)
+        self.pipelines.settle()
+        return [step.id for step in steps]
 
-    def enqueue_batch(
-        self,
-        batch_id: int,
-        members: Sequence[Call],
-        completions: Mapping[str, Call],
-        allowed_failures: int | None,
-        ids: Mapping[int, int],
-    ) -> None:
-        """`ids` is by serial. It lacks duplicates, and a completion job that an empty batch has dropped at once."""
-        assert batch_id not in self.batches
-        batch = self.batches[batch_id] = Batch(allowed_failures, {})
-        for call in members:
-            if self._meet_twin(call):
-                self.note(Case.DUPLICATE_IS_NO_MEMBER)
-            else:
-                alike = [other for other in members if (other.name, other.key) == (call.name, call.key)]
-                stored = alike[-1] if "debounce" in KINDS[call.name] else call
-                self._add(call, ids[stored.serial]).batch_id = batch_id
-                batch.total += 1
-        for role, call in completions.items():
-            if batch.total or role != "on_failure":
-                batch.completions[role] = ids[call.serial]
-                self._add(call, ids[call.serial]).hold_for("batch")
-        self._finish_if_complete(batch)
+    def add_members(self, by: Job, members: Sequence[Shape], ids: Mapping[int, int]) -> None:
+        new = [member for member in members if member not in by.added]
+        self.note(Case.MEMBER_ADDED, new)
+        self.note(Case.MEMBER_ADDED_ONLY_ONCE, len(new) < len(members))
+        by.added += new
+        self.pipelines.add_members(by.member_of, new, None, ids)
+        self.pipelines.settle()
 
-    def _add(self, call: Call, job_id: int) -> Job:
+    def add(self, call: Call, job_id: int) -> Job:
         assert job_id not in self.jobs
         job = Job(job_id, call, unique_key=call.key if "unique" in KINDS[call.name] else None)
-        if self._twin(call.name, job.unique_key):
+        if self.twin(call.name, job.unique_key):
             job.is_successor, job.held_for = True, "predecessor"
         job.set_time(later=call.delayed or "debounce" in job.options)
         self.jobs[job_id] = job
         return job
 
-    def _twin(self, name: str, key: int | None) -> Job | None:
+    def twin(self, name: str, key: int | None) -> Job | None:
         """The successor, if the key has one."""
         twins = (job for job in self.where(*UNFINISHED) if (job.call.name, job.unique_key) == (name, key))
         return None if key is None else max(twins, key=lambda job: job.is_successor, default=None)
 
-    def _meet_twin(self, call: Call, by: Job | None = None, tick: bool = False) -> Job | None:
+    def meet_twin(self, call: Call, by: Job | None = None, tick: bool = False) -> Job | None:
         """Returns the job that the call is a duplicate of, if any, and changes that as the call asks."""
-        if not (twin := self._twin(call.name, call.key)):
+        if not (twin := self.twin(call.name, call.key)):
             return None
         debounce = twin.options.get("debounce")
         if twin is by or (twin.claim and debounce):
@@ -178,7 +151,7 @@ class Model:
         return None
 
     def end_runs(self, outcomes: Iterable[tuple[Job, str]]) -> None:
-        """Those of one commit. The order matters only for two steps of one chain, after one was retried alone."""
+        """Those of one commit. The order matters only for parts of one pipeline."""
         for job, outcome in sorted(outcomes, key=lambda o: (o[1] != "succeeded", o[1] != "not_started", o[0].id)):
             queue = job.queue
             if outcome == "not_started" and job.start_counts:
@@ -195,6 +168,7 @@ class Model:
                 self.note(Case.CANCELLED_RUNNING if job.state == "cancelled" else Case.ENDED_BEFORE_ITS_CANCELLATION)
             if job.state not in UNFINISHED:
                 self._after_end(job)
+                self.pipelines.settle()
         self._expire(Case.EXPIRED_WHILE_CLAIMED)
 
     def run_out_of_memory(self, worker: str, running: Sequence[int], first_grew: bool) -> None:
@@ -213,7 +187,7 @@ class Model:
 
     def let_an_hour_pass(self) -> None:
         self.starts.clear()
-        for job in self.where(*UNFINISHED):
+        for job in self.where(*UNFINISHED, "cancelled"):
             job.hours, job.time_has_come = job.hours + 1, True
         for job in self.where("ready", "running"):
             job.hours_due += 1
@@ -233,59 +207,28 @@ class Model:
     # What the end of a job means for others
 
     def _after_end(self, job: Job) -> None:
-        if not job.is_successor and (successor := self._twin(job.call.name, job.unique_key)):
+        if not job.is_successor and (successor := self.twin(job.call.name, job.unique_key)):
             successor.is_successor, successor.held_for = False, None
             successor.set_time(later=not successor.time_has_come)
             self.note(Case.KEY_PASSED_ON)
         if job.state == "failed" and job.call.name in WITH_A_HOOK:
             self.hooks.append(job.id)
-        if job.state != "succeeded":
-            later = list(takewhile(lambda step: step.held_for, self._later_steps(job, WAITING)))
-            self.note(Case.STEP_CANCELLED, later)
-            self._cancel_waiting(later)
-        elif (step := self.jobs.get(job.next_id)) and step.held_for:
-            step.take_its_turn()
-            self.note(Case.STEP_DELAYED_FROM_ITS_TURN if step.call.delayed else Case.STEP_RELEASED)
-        if batch := self.batches.get(job.batch_id):
-            batch.ended[job.state] += 1
-            if job.state == "failed" and not batch.cancelled:
-                batch.cancelled = batch.allowed_failures is not None and batch.ended["failed"] > batch.allowed_failures
-                self.note(Case.TOO_MANY_FAILURES if batch.cancelled else Case.FAILURE_ALLOWED)
-            self._finish_if_complete(batch)
 
-    def _later_steps(self, job: Job, states: Sequence[str]) -> Iterator[Job]:
-        """Up to the first that is in another state, or has been deleted."""
-        while (job := self.jobs.get(job.next_id)) and job.state in states:
-            yield job
-
-    def _cancel_waiting(self, jobs: Sequence[Job]) -> None:
+    def _cancel_waiting(self, jobs: Sequence[Job], by: str | None = None) -> None:
         for job in jobs:
-            job.state, job.held_for = "cancelled", None
+            job.cancel(by)
         for job in jobs:
             self._after_end(job)
-
-    def _finish_if_complete(self, batch: Batch) -> None:
-        if batch.finished or batch.ended.total() < batch.total:
-            return
-        batch.finished = True
-        unwanted = "on_success" if batch.cancelled or batch.ended["cancelled"] else "on_failure"
-        for role, job_id in batch.completions.items():
-            if not (job := self.jobs.get(job_id)) or not job.held_for:
-                continue  # someone has cancelled or deleted it
-            if role == unwanted:
-                del self.jobs[job_id]
-            else:
-                job.take_its_turn()
-                self.note(Case.ON_SUCCESS, role == "on_success")
-                self.note(Case.ON_FAILURE, role == "on_failure")
+        self.pipelines.settle()
 
     def _is_in_a_cancelled_batch(self, job: Job) -> bool:
-        return job.batch_id is not None and self.batches[job.batch_id].cancelled
+        return bool(job.place.batch and job.place.batch.cancelled and not job.place.batch.finished)
 
     def sweep_batches(self) -> None:
-        members = [job for job in self.where(*WAITING) if self._is_in_a_cancelled_batch(job)]
-        self.note(Case.MEMBER_SWEPT, members)
-        self._cancel_waiting(members)
+        for batch in sorted(self.batches.values(), key=lambda batch: batch.id):
+            if members := self.pipelines.to_sweep(batch):
+                self.note(Case.MEMBER_SWEPT)
+                self._cancel_waiting(members, batch.cancelled_by)
 
     # What people do. Each returns the ids that it has changed.
 
@@ -305,28 +248,22 @@ class Model:
         for job in jobs:
             self.note(Case.DELETED_WITH_HISTORY, job.runs)
             del self.jobs[job.id]
+            if job.state != "succeeded" and isinstance(job.place.next, Job):
+                job.place.next.seen = None
+        self.pipelines.settle()
         return sorted(job.id for job in jobs)
 
     def retry(self, ids: Sequence[int]) -> list[int]:
-        changed = []
-        for job in (self.jobs[job_id] for job_id in sorted(ids) if job_id in self.jobs):
-            if job.state not in ("failed", "cancelled"):
-                continue
-            if self._twin(job.call.name, job.unique_key):
+        unsuccessful, asked = self.where("failed", "cancelled"), []
+        for job in sorted((job for job in unsuccessful if job.id in ids), key=lambda job: job.id):
+            if self.twin(job.call.name, job.unique_key):
                 self.note(Case.RETRY_MET_A_TWIN)
-                continue
-            later = list(self._later_steps(job, ("failed", "cancelled")))
-            for restored in job, *later:
-                self._count_again(restored)
-                restored.start_over()
-                restored.retried_by_hand = restored is job
-                changed.append(restored.id)
-            for step in later:
-                step.hold_for("predecessor")
-            self.note(Case.RETRIED)
-            self.note(Case.STEP_BROUGHT_BACK, later)
-            self.note(Case.STEP_RETRIED_ALONE, any(j.next_id == job.id for j in self.where("failed", "cancelled")))
-        return sorted(changed)
+            else:
+                self.note(Case.RETRIED)
+                job.start_over(by_hand=True)
+                asked.append(job)
+        self.pipelines.retry(asked)
+        return sorted(job.id for job in unsuccessful if job.state in UNFINISHED)
 
     def run_now(self, ids: Sequence[int]) -> list[int]:
         jobs = [job for job in self.where("scheduled") if job.id in ids]
@@ -337,18 +274,6 @@ class Model:
             job.set_time(later=False)
         return sorted(job.id for job in jobs)
 
-    def _count_again(self, job: Job) -> None:
-        if not (batch := self.batches.get(job.batch_id)):
-            return
-        if batch.finished or batch.cancelled:
-            job.batch_id = None
-            self.note(Case.MEMBER_RETRIED_TOO_LATE)
-        else:
-            batch.ended[job.state] -= 1
-            self.note(Case.MEMBER_COUNTS_AGAIN)
-
     def cancel_batch(self, batch_id: int) -> None:
-        batch = self.batches[batch_id]
-        self.note(Case.BATCH_CANCELLED_BY_HAND, not batch.finished)
-        batch.cancelled |= not batch.finished
+        self.pipelines.cancel_batch(self.batches[batch_id])
         self.sweep_batches()

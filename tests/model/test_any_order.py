@@ -22,7 +22,7 @@ import pytest
 from tests.model.cases import Case
 from tests.model.driver import Driver
 from tests.model.job import UNFINISHED, Claim, Job
-from tests.model.kinds import KINDS, Call
+from tests.model.kinds import KINDS, BatchOf, Call, Shape
 from tests.model.model import Model
 from tests.model.walks import one_of, plan, rule, several, walk
 
@@ -31,6 +31,7 @@ WALKS = int(os.environ.get("MODEL_WALKS", "120"))
 STEPS = 50
 
 UNSUCCESSFUL = ["exception", "released", "timeout", "crashed", "oom_killed", "interrupted", "not_started"]
+ROLES = [("on_success", "on_failure", "on_finish"), ("on_success", "on_failure"), ()]
 
 
 class Chance(Random):
@@ -47,6 +48,20 @@ class Chance(Random):
 
     def call_without_a_key(self) -> Call:
         return self._call(self._keyless, delayed=0.25)
+
+    def pipeline(self) -> Shape:
+        steps = [self.shape(), self.call_without_a_key(), self.shape()]
+        return self.choice([steps, steps[1:], BatchOf(steps[1:], {"on_success": steps[0]}, 0)])
+
+    def shape(self, depth: int = 2) -> Shape:
+        kind = self.choice(["job", "chain", "batch", "batch"]) if depth else "job"
+        if kind == "job":
+            return replace(self.call_without_a_key(), delayed=self.random() < 0.05)
+        if kind == "chain":
+            return [self.shape(depth - 1), self.shape(depth - 1)]
+        members = [self.shape(depth - 1) for _ in range(self.choice([0, 1, 2, 2]))]
+        roles = self.sample(ROLES[0], self.choice([0, 1, 2]) if members else 1)
+        return BatchOf(members, {role: self.shape(depth - 1) for role in roles}, self.choice([0, 0, 1]))
 
     def _call(self, names: list[str], delayed: float) -> Call:
         call = Call(self.choice(names), key=self.choice([0, 0, 1]), delayed=self.random() < delayed)
@@ -75,6 +90,9 @@ class Worker:
     held: list[Held] = field(default_factory=list)
     last_report: list[tuple[Held, str]] = field(default_factory=list)
 
+    def next_to_add(self) -> Held | None:
+        return next((held for held in self.held if held.claimed.batch_id), None)
+
 
 class AnyOrder:
     def __init__(self, driver: Driver, model: Model) -> None:
@@ -90,8 +108,13 @@ class AnyOrder:
         self.model.leases[worker.id] = True
         return worker
 
-    def numbered(self, calls: list[Call]) -> list[Call]:
-        return [replace(call, serial=next(self.numbers)) for call in calls]
+    def numbered(self, shape: Shape) -> Shape:
+        if isinstance(shape, list):
+            return [self.numbered(inner) for inner in shape]
+        if isinstance(shape, BatchOf):
+            completions = {role: self.numbered(part) for role, part in shape.completions.items()}
+            shape = replace(shape, members=self.numbered(shape.members), completions=completions)
+        return replace(shape, serial=next(self.numbers))
 
     def pick(self, picks: list[int], likely: list[Job]) -> list[int]:
         """Mostly jobs that the action applies to, and now and then any job."""
@@ -123,22 +146,39 @@ class AnyOrder:
 
     @rule(2, calls=several(Chance.call_without_a_key, 2, 4))
     def enqueue_a_chain(self, calls):
-        calls = self.numbered(calls)
-        self.model.enqueue_chain(calls, self.driver.enqueue_chain(calls))
+        self.enqueue_a_pipeline(calls)
 
     @rule(
-        3,
+        2.5,
         members=several(Chance.call, 1, 4),
         completion=Chance.call_without_a_key,
-        roles=one_of(("on_success", "on_failure", "on_finish"), ("on_success", "on_failure"), ()),
+        roles=one_of(*ROLES),
         allowed_failures=one_of(0, 1, None),
     )
     def enqueue_a_batch(self, members, completion, roles, allowed_failures):
-        members = self.numbered(members)
-        completions = dict(zip(roles, self.numbered([completion] * len(roles)), strict=True))
-        batch_id = self.driver.enqueue_batch(members, completions, allowed_failures)
-        ids = {job.serial: job.id for job in self.driver.jobs()}
-        self.model.enqueue_batch(batch_id, members, completions, allowed_failures, ids)
+        self.enqueue_a_pipeline(BatchOf(members, dict.fromkeys(roles, completion), allowed_failures))
+
+    @rule(1.5, shape=Chance.pipeline)
+    def enqueue_a_pipeline(self, shape):
+        shape = self.numbered(shape)
+        steps = self.driver.enqueue_pipeline(shape)
+        assert steps == self.model.enqueue_pipeline(shape, self.driver.ids_by_serial())
+
+    @rule(2, seat=seats, member=Chance.shape, then=one_of("released", "released", "succeeded"))
+    def let_members_add_members(self, seat, member, then):
+        """Each run of a job gives what its first run gave, and one more."""
+        worker = self.workers[seat]
+        for held in filter(None, (worker.next_to_add() for _ in range(2))):
+            is_current, job = self.model.is_under(held.claimed.id, held.claim), self.model.jobs.get(held.claimed.id)
+            if is_current and not job.member_of:
+                continue
+            members = [*(job.added[:1] if is_current else []), self.numbered(member)]
+            assert self.driver.add_members(held.claimed, members) == is_current
+            if is_current:
+                self.model.add_members(job, members, self.driver.ids_by_serial())
+            self.model.note(Case.MEMBER_REFUSED, not is_current)
+            self.report(worker, [(held, then)])
+            self.claim(seat, 2)
 
     # Workers
 
@@ -151,7 +191,8 @@ class AnyOrder:
         self.model.claim(claim, [claimed.id for claimed in taken], room=room, empty=empty)
         for claimed in taken:
             job, serial = self.model.jobs[claimed.id], json.loads(claimed.args)["serial"]
-            assert (claimed.name, serial, claimed.batch_id) == (job.call.name, job.call.serial, job.batch_id)
+            batch = job.place.batch
+            assert (claimed.name, serial, claimed.batch_id) == (job.call.name, job.call.serial, batch and batch.id)
             assert (claimed.attempts, claimed.isolate) == (job.attempts, job.isolate)
             assert claimed.has_checkpoints == bool(job.checkpoints)
             self.claim_ids[claim] = claimed.claim
@@ -327,6 +368,14 @@ class AnyOrder:
         self.change("cancel", ids)
         self.change("retry", ids)
 
+    @rule(0.7, seat=seats, members=several(Chance.shape, 2, 3))
+    def fail_a_member_and_mend_it(self, seat, members):
+        self.enqueue_a_pipeline(BatchOf(members, {}, 0))
+        self.claim(seat, 2)
+        self.report_and_claim(seat, ["crashed"], newest_first=True)
+        self.sweep_batches()
+        self.change("retry", [job.id for job in self.model.where("failed")])
+
     def change(self, action: str, ids: list[int]) -> None:
         if ids:
             changes = getattr(self.driver.control, action)(*ids)
@@ -336,7 +385,7 @@ class AnyOrder:
 
     @rule(0.7, pick=one_of(0, 0, 1))
     def cancel_a_batch(self, pick):
-        for batch_id in list(reversed(self.model.batches))[pick : pick + 1]:
+        for batch_id in sorted(self.model.batches, reverse=True)[pick : pick + 1]:
             self.driver.control.cancel_batch(batch_id)
             self.model.cancel_batch(batch_id)
 
@@ -406,9 +455,9 @@ class AnyOrder:
     def each_batch_is_counted_truly(self):
         assert {
             b.id: (b.total, b.succeeded, b.failed, b.cancelled, bool(b.cancelled_at), bool(b.finished_at))
-            for b in self.driver.control.batches()
+            for b in self.driver.batches()
         } == {
-            i: (b.total, b.ended["succeeded"], b.ended["failed"], b.ended["cancelled"], b.cancelled, b.finished)
+            i: (len(b.members), b.ended["succeeded"], b.ended["failed"], b.ended["cancelled"], b.cancelled, b.finished)
             for i, b in self.model.batches.items()
         }
 

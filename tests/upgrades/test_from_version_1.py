@@ -19,8 +19,8 @@ VIEWS = [
     "SELECT * FROM queueworker.runs ORDER BY job_id",
     "SELECT * FROM my_failures ORDER BY id",
 ]
-# Columns that version 2 drops or rewrites. The views show what the first two meant.
-REPLACED = {"job": {"scheduled", "held_for"}, "claim": {"number"}, "worker": {"renewed_at"}}
+# Columns that version 2 drops or rewrites. The views show what those of `job` meant.
+REPLACED = {"job": {"scheduled", "held_for", "batch_id"}, "claim": {"number"}, "worker": {"renewed_at"}}
 REPLACED |= {"limit_check": {"name"}, "limit_start": {"name", "limit_key"}}
 RENAMED = {"job_limit": "job_rule"}
 

@@ -17,16 +17,16 @@ SELECT CASE relkind WHEN 'v' THEN format('%%s column %%s: %%s', relname, attnum,
                     ELSE format('JSON of a %%s has %%s', replace(relname, %s, ''), attname) END
        || ' ' || format_type(atttypid, atttypmod)
 FROM pg_class JOIN pg_attribute ON attrelid = oid
-WHERE relnamespace = 'queueworker'::regnamespace AND (relkind = 'v' OR relname ~ '^(dependent_job|transition)_')
+WHERE relnamespace = 'queueworker'::regnamespace
+  AND (relkind = 'v' OR relkind = 'c' AND relname ~ '^(linked_job|new_batch|member_list|transition)_')
 """
 CALLS = [
     "add_jobs('a.job', 'default', 0, NULL, '{}')",
     "add_unique_job('a.job', 'default', 0, NULL, '{}', 'twin')",
     "add_unique_job('a.job', 'default', 0, NULL, '{}', 'twin')",
-    """add_steps(0, '[{"name": "a.job", "queue": "default", "priority": 0, "args": "{}"}]')""",
-    "open_batch(NULL, 0)",
-    """add_completion_job(1, 'on_finish', '{"name": "a.job", "queue": "default", "priority": 0, "args": "{}"}')""",
-    "seal_batch(1, 1)",
+    "reserve_job_ids(1)",
+    "reserve_batch_ids(1)",
+    "batch_of_member(id, claim_id, true) FROM queueworker.job WHERE claim_id IS NOT NULL",
     "unknown_jobs('{default}', '{}', 10)",
     "queue_stats('{default}', 100, 10)",
     "queues_with_work('{default}')",

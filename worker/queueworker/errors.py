@@ -17,8 +17,12 @@ class InvalidCheckpoint(QueueWorkerError, ValueError):
     """A step's name or a value to save breaks a rule. Nothing was saved."""
 
 
+class InvalidInput(QueueWorkerError):
+    """A result that a job asks for in `inputs` could not be stored, has been deleted, or does not fit the type."""
+
+
 class RunSuperseded(QueueWorkerError):
-    """The job no longer belongs to the run that tried to save. Nothing was saved, and the run should end."""
+    """A run tried to save or to add members, and no longer has its job. Nothing was written; the run should end."""
 
 
 class NotFound(QueueWorkerError, LookupError):

@@ -1,9 +1,11 @@
 """What code inside a job can see and ask for."""
 
+from __future__ import annotations
+
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 import msgspec
 from msgspec import Struct
@@ -15,10 +17,16 @@ from queueworker.rules.job import ClaimedJob
 from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
 
+if TYPE_CHECKING:  # they bring in psycopg, which is most of what our import would cost
+    from queueworker.jobs.inputs import Inputs
+    from queueworker.jobs.members import Members
+    from queueworker.jobs.producer import Producer
+    from queueworker.jobs.workflows import Member
+
 T = TypeVar("T")
 
 _first_use = threading.RLock()
-_COMPLETES = f"{OURS}batch"
+_COMPLETES = f"{OURS}batch"  # where schema version 1 had the batch of a completion job
 
 
 class Host(Protocol):
@@ -28,6 +36,8 @@ class Host(Protocol):
     def stopping(self) -> bool: ...
     @property
     def store(self) -> Store: ...
+    @property
+    def producer(self) -> Producer: ...
     def progress(self, job_id: int, fraction: float, note: str | None) -> None: ...
 
 
@@ -41,6 +51,7 @@ class Job(Struct, gc=False):
     _over: bool = False  # its code has returned or raised
     _threads: tuple[int, ...] = ()  # those that are running its code, other than the main thread
     _checkpoints: Checkpoints | None = None  # from the start if earlier runs have saved any, else from the first use
+    _members: Members | None = None
 
     @property
     def id(self) -> int:
@@ -117,6 +128,38 @@ class Job(Struct, gc=False):
         self, name: str, function: Callable[[], Awaitable[object]], *, type: Any = Any, connection: object = None
     ) -> Any:
         return await self._use_checkpoints().step_async(name, function, type, connection)
+
+    @overload
+    def inputs(self, type: type[T]) -> Inputs[T]: ...
+    @overload
+    def inputs(self, type: Any = Any) -> Inputs[Any]: ...
+    def inputs(self, type: Any = Any) -> Inputs[Any]:
+        """The results of what the job has waited for, in the order given, each rebuilt as `type`."""
+        from queueworker.jobs.inputs import Inputs
+
+        return Inputs(self._host.producer.pool, self.id, type)
+
+    @overload
+    async def inputs_async(self, type: type[T]) -> Inputs[T]: ...
+    @overload
+    async def inputs_async(self, type: Any = Any) -> Inputs[Any]: ...
+    async def inputs_async(self, type: Any = Any) -> Inputs[Any]:
+        import asyncio
+
+        return await asyncio.to_thread(self.inputs, type)
+
+    def add_members(self, members: Iterable[Member]) -> None:
+        """Add jobs, chains or batches to the batch that this job is a member of, unless an earlier run has."""
+        from queueworker.jobs.members import Members
+
+        with _first_use:
+            self._members = self._members or Members(self._claimed, self._host.producer.pool)
+        self._members.add(members)
+
+    async def add_members_async(self, members: Iterable[Member]) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.add_members, list(members))
 
     def _use_checkpoints(self) -> Checkpoints:
         if self._checkpoints:

@@ -10,15 +10,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec.structs import replace
 
 from queueworker.errors import DatabaseUnavailable, QueueWorkerError
 from queueworker.jobs.script_names import ScriptNames
 from queueworker.rules.call_options import refuse_our_keys
-from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
+from queueworker.rules.new_job import Enqueued, NewJob
 from queueworker.text import storable
 
 if TYPE_CHECKING:
+    from queueworker.rules.pipeline import Layout
     from queueworker.storage.connections.pool import Pool
     from queueworker.storage.connections.sources import Dsn
     from queueworker.storage.producers.enqueue import Script
@@ -44,32 +44,32 @@ class Producer:
 
         return Pool(self.dsn, self._pool_size)
 
-    def insert(self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None) -> list[Enqueued]:
+    def insert(self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None) -> list[Enqueued]:
         from queueworker.storage.producers import enqueue
 
         if self.script_names:
-            jobs, batch = self._as_workers_name_them(jobs, connection, batch)
+            jobs = self._as_workers_name_them(jobs, connection)
         if connection is not None:
-            return enqueue.insert_on(connection, jobs, batch)
+            return enqueue.insert_on(connection, jobs, layout)
         with self.pool.database() as database:
-            return enqueue.insert(database, jobs, batch)
+            return enqueue.insert(database, jobs, layout)
 
     async def insert_async(
-        self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None
+        self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None
     ) -> list[Enqueued]:
         import asyncio
 
         from queueworker.storage.producers import enqueue
 
         if self.script_names:
-            jobs, batch = await asyncio.to_thread(self._as_workers_name_them, jobs, connection, batch)
+            jobs = await asyncio.to_thread(self._as_workers_name_them, jobs, connection)
         if connection is not None:
-            return await enqueue.insert_on_async(connection, jobs, batch)
-        if len(jobs) == 1 and not batch:
+            return await enqueue.insert_on_async(connection, jobs, layout)
+        if len(jobs) == 1 and not layout:
             with self.pool.database_if_free() as database:
                 if database and (enqueued := await enqueue.insert_if_instant(database, jobs[0])):
                     return [enqueued]
-        return await asyncio.to_thread(self.insert, jobs, None, batch)
+        return await asyncio.to_thread(self.insert, jobs, None, layout)
 
     def send(self, script: Script, connection: object) -> None:
         from queueworker.storage.producers import enqueue
@@ -91,15 +91,13 @@ class Producer:
         )
 
     def as_workers_name_it(self, job: NewJob, connection: object) -> NewJob:
-        return self._as_workers_name_them([job], connection, None)[0][0] if self.script_names else job
+        return self._as_workers_name_them([job], connection)[0] if self.script_names else job
 
     def close(self) -> None:
         if pool := vars(self).pop("pool", None):
             pool.close()
 
-    def _as_workers_name_them(
-        self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None
-    ) -> tuple[Sequence[NewJob], NewBatch | None]:
+    def _as_workers_name_them(self, jobs: Sequence[NewJob], connection: object) -> Sequence[NewJob]:
         from queueworker.storage.producers.job_names import known_to_workers
 
         names = self.script_names
@@ -112,6 +110,4 @@ class Producer:
                 if connection is None and isinstance(error, DatabaseUnavailable):
                     raise  # the insert would only wait as long again
                 names.learn(())  # such as an app without a DSN, which enqueues only on its callers' connections
-        if batch:
-            batch = replace(batch, completions={when: names.correct(job) for when, job in batch.completions.items()})
-        return [names.correct(job) for job in jobs], batch
+        return [names.correct(job) for job in jobs]

@@ -1,4 +1,4 @@
-"""Jobs that belong together: chains and batches. Either is enqueued whole or not at all."""
+"""Jobs that belong together: chains and batches, which nest. A pipeline is enqueued whole or not at all."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,92 +7,118 @@ from msgspec.structs import replace
 
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.definition import PreparedJob, common_connection
-from queueworker.rules.new_job import Enqueued, NewBatch, Occasion
+from queueworker.rules.new_job import Enqueued, NewJob
+from queueworker.rules.pipeline import MAX_CHAIN, MAX_DEPTH, NewBatch, NewChain, Occasion, Part, first_jobs, lay_out
 from queueworker.text import storable
 
-MAX_CHAIN = 10_000
-
 
 @dataclass(frozen=True)
-class Chain:
-    jobs: Sequence[PreparedJob]
+class Chain(NewChain):
+    sample: PreparedJob | None  # one of its jobs, with the connection that any of them names
 
     def enqueue(self, *, connection: object = None) -> list[Enqueued]:
-        """Returns the jobs in order."""
-        return self.jobs[0].producer.insert(self.jobs, common_connection(self.jobs, connection))
+        """Returns the steps in order. The id of a step that is a batch is that of the batch."""
+        return _enqueue(self, connection)
 
     async def enqueue_async(self, *, connection: object = None) -> list[Enqueued]:
-        return await self.jobs[0].producer.insert_async(self.jobs, common_connection(self.jobs, connection))
+        return await _enqueue_async(self, connection)
 
 
 @dataclass(frozen=True)
-class Batch:
-    members: Sequence[PreparedJob]
-    settings: NewBatch
-    sample: PreparedJob  # one of its jobs, with the connection that any of them names
+class Batch(NewBatch):
+    sample: PreparedJob | None
 
     def enqueue(self, *, connection: object = None) -> Enqueued:
         """The id is that of the batch."""
-        return self.sample.producer.insert(self.members, common_connection([self.sample], connection), self.settings)[0]
+        return _enqueue(self, connection)[0]
 
     async def enqueue_async(self, *, connection: object = None) -> Enqueued:
-        connection = common_connection([self.sample], connection)
-        return (await self.sample.producer.insert_async(self.members, connection, self.settings))[0]
+        return (await _enqueue_async(self, connection))[0]
 
 
-def chain(*steps: PreparedJob) -> Chain:
-    """Each job starts when the one before has succeeded. If that fails or is cancelled, the rest are cancelled."""
-    if not 0 < len(steps) <= MAX_CHAIN:
-        raise InvalidArguments(f"a chain has 1 to {MAX_CHAIN:,} jobs, and this one has {len(steps):,}")
-    if isinstance(steps[0], Iterable):
-        raise InvalidArguments("chain takes its jobs one by one; write chain(*jobs)")
-    common_connection(steps, None)
-    _refuse_unique(steps[0], "a job of a chain")
+Member = PreparedJob | Chain | Batch
+
+
+def chain(*steps: Member) -> Chain:
+    """Each step starts when the one before has succeeded. If that fails or is cancelled, the rest are cancelled."""
+    if steps and isinstance(steps[0], Iterable):
+        raise InvalidArguments("chain takes its steps one by one; write chain(*steps)")
+    sample, depth = _survey(steps)
+    flat = [inner for step in steps for inner in (step.steps if isinstance(step, Chain) else [step])]
+    if not 0 < len(flat) <= MAX_CHAIN:
+        raise InvalidArguments(f"a chain has 1 to {MAX_CHAIN:,} steps, and this one has {len(flat):,}")
+    if isinstance(flat[0], NewJob):
+        _refuse_unique(flat[0], "a job of a chain")
     for step in steps[1:]:
-        _check_dependent(step, "a later job of a chain")
-    return Chain([steps[0], *(replace(step, placement=replace(step.placement, follows=True)) for step in steps[1:])])
+        _check_dependent(step, "a later step of a chain")
+    return Chain(flat, depth, sample)
 
 
 def batch(
-    members: Iterable[PreparedJob],
+    members: Iterable[Member],
     *,
     name: str | None = None,
     allowed_failures: int | None = 0,
-    on_success: PreparedJob | None = None,
-    on_failure: PreparedJob | None = None,
-    on_finish: PreparedJob | None = None,
+    on_success: Member | None = None,
+    on_failure: Member | None = None,
+    on_finish: Member | None = None,
 ) -> Batch:
-    """Jobs that run side by side and are counted together.
+    """Jobs, chains or batches that run side by side and are counted together.
 
     One failure more than `allowed_failures` cancels the members that have not started; None allows any number.
     When all have ended, `on_failure` runs if anything was cancelled, else `on_success`, and `on_finish` either way.
     """
     if allowed_failures is not None and (type(allowed_failures) is not int or not 0 <= allowed_failures < 2**63):
         raise InvalidSetting(f"allowed_failures is {allowed_failures!r}; give a count, or None for any number")
-    given: dict[Occasion, PreparedJob | None] = {
-        "on_success": on_success,
-        "on_failure": on_failure,
-        "on_finish": on_finish,
-    }
-    completions = {occasion: job for occasion, job in given.items() if job is not None}
+    if isinstance(members, Member):
+        raise InvalidArguments("members are given as a list, even if there is only one")
+    given: dict[Occasion, Member | None] = {"on_success": on_success, "on_failure": on_failure, "on_finish": on_finish}
+    completions = {occasion: part for occasion, part in given.items() if part is not None}
     members = list(members)
-    jobs = [*members, *completions.values()]
+    sample, depth = _survey([*members, *completions.values()])
+    if depth >= MAX_DEPTH:
+        raise InvalidArguments(f"batches nest up to {MAX_DEPTH} deep, and this one would be one more")
+    for occasion, part in completions.items():
+        _check_dependent(part, f"a batch's {occasion} job")
+    return Batch(members, completions, name and storable(name)[:200], allowed_failures, depth + 1, sample)
+
+
+def _survey(parts: Sequence[Member]) -> tuple[PreparedJob | None, int]:
+    """One job of these parts, with the connection that any of them names, and how deep their batches go."""
+    nested = [part for part in parts if isinstance(part, (Chain, Batch))]
+    jobs = [part for part in parts if not isinstance(part, (Chain, Batch))]
+    jobs += [part.sample for part in nested if part.sample]
     connection = common_connection(jobs, None)
-    if not jobs:
+    return replace(jobs[0], connection=connection) if jobs else None, max((part.depth for part in nested), default=0)
+
+
+def _enqueue(pipeline: Chain | Batch, connection: object) -> list[Enqueued]:
+    sample, layout = _sample_of(pipeline), lay_out(pipeline)
+    return sample.producer.insert(layout.jobs, common_connection([sample], connection), layout)
+
+
+async def _enqueue_async(pipeline: Chain | Batch, connection: object) -> list[Enqueued]:
+    sample, layout = _sample_of(pipeline), lay_out(pipeline)
+    return await sample.producer.insert_async(layout.jobs, common_connection([sample], connection), layout)
+
+
+def _sample_of(pipeline: Chain | Batch) -> PreparedJob:
+    if pipeline.sample is None:
         raise InvalidArguments("this batch has neither members nor a completion job, so there is nothing to enqueue")
-    for occasion, job in completions.items():
-        _check_dependent(job, f"a batch's {occasion} job")
-    settings = NewBatch(name and storable(name)[:200], allowed_failures, completions)
-    return Batch(members, settings, replace(jobs[0], connection=connection))
+    return pipeline.sample
 
 
-def _check_dependent(job: PreparedJob, what: str) -> None:
-    _refuse_unique(job, what)
-    if job.placement.run_at:
-        raise InvalidSetting(f"{job.placement.name} is {what}, so it cannot have run_at; a delay counts from its turn")
+def _check_dependent(part: Part, what: str) -> None:
+    for job in first_jobs(part):
+        place = what if job is part else f"in {what}"
+        _refuse_unique(job, place)
+        if job.placement.run_at:
+            raise InvalidSetting(
+                f"{job.placement.name} is {place}, so it cannot have run_at; a delay counts from its turn"
+            )
 
 
-def _refuse_unique(job: PreparedJob, what: str) -> None:
+def _refuse_unique(job: NewJob, what: str) -> None:
     if job.placement.unique_key is not None:
         raise InvalidSetting(
             f"{job.placement.name} is unique or debounced, so it cannot be {what}: a twin could take its place"

@@ -1,6 +1,5 @@
 """A job on its way into the database."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
@@ -38,7 +37,6 @@ class Placement(Struct, frozen=True, gc=False):
     unique_key: str | None = None
     meta: str | None = None  # a JSON object of strings
     rule: str | None = None  # a Rule as JSON. It holds while no worker has declared one.
-    follows: bool = False  # in a chain, it waits for the job before it
     callers: tuple[int, ...] = ()  # of a unique job: the running jobs that may be enqueueing it
     origin: Origin = "code"
 
@@ -46,12 +44,6 @@ class Placement(Struct, frozen=True, gc=False):
 class NewJob(Struct, frozen=True, gc=False):
     placement: Placement
     args: bytes
-
-
-class NewBatch(Struct, frozen=True):
-    name: str | None
-    allowed_failures: int | None
-    completions: Mapping[Occasion, NewJob]
 
 
 class Enqueued(Struct, Generic[R_co], frozen=True, gc=False):

@@ -17,6 +17,7 @@ from typing import Any
 
 from queueworker.jobs.context import Job, running
 from queueworker.jobs.encoding import encode_result
+from queueworker.jobs.producer import Producer
 from queueworker.rules.call_options import timeout_of
 from queueworker.rules.checkpoints import Checkpoint, superseded
 from queueworker.rules.job import ClaimedJob, Outcome
@@ -111,7 +112,7 @@ class InlineWorker:
 
     def _run(self, claimed: ClaimedJob) -> InlineRun:
         runner = self._program.runners[claimed.name]
-        running.set(job := Job(claimed, _Host(self._pool, claimed.claim)))
+        running.set(job := Job(claimed, _Host(self._pool, claimed.claim, self._program.producer)))
         results, started = Results(), monotonic_ns()
         try:
             value = self._program.complete(_with_timeout(runner, job) if runner.kind.is_async else runner.run(job))
@@ -167,7 +168,8 @@ class _Host:
 
     stopping = False
 
-    def __init__(self, pool: Pool, claim: int) -> None:
+    def __init__(self, pool: Pool, claim: int, producer: Producer) -> None:
+        self.producer = producer
         self._pool = pool
         self._claim = claim
         self.store = _Store(pool)

@@ -13,7 +13,8 @@ from queueworker.integrations import redirection
 from queueworker.jobs.context import Job
 from queueworker.jobs.middleware import CallNext
 from queueworker.jobs.producer import Producer
-from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
+from queueworker.rules.new_job import Enqueued, NewJob
+from queueworker.rules.pipeline import Layout
 from queueworker.storage.connections.sources import Dsn
 
 if TYPE_CHECKING:
@@ -66,15 +67,15 @@ class DjangoProducer(Producer):
     def dsn(self, dsn: Dsn | None) -> None:
         self._dsn = dsn
 
-    def insert(self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None) -> list[Enqueued]:
-        return super().insert(jobs, self._or_djangos(connection), batch)
+    def insert(self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None) -> list[Enqueued]:
+        return super().insert(jobs, self._or_djangos(connection), layout)
 
     async def insert_async(
-        self, jobs: Sequence[NewJob], connection: object, batch: NewBatch | None = None
+        self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None
     ) -> list[Enqueued]:
         if connection is None:
-            return await sync_to_async(self.insert)(jobs, None, batch)
-        return await super().insert_async(jobs, connection, batch)
+            return await sync_to_async(self.insert)(jobs, None, layout)
+        return await super().insert_async(jobs, connection, layout)
 
     def send(self, script: "Script", connection: object) -> None:
         super().send(script, self._or_djangos(connection))

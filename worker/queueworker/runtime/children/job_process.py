@@ -28,7 +28,7 @@ class JobProcess:
         self._channel = channel
         self._board = board
         self._flight_recorder = flight_recorder
-        self._reporter = Reporter(channel, board, program.runners, Errands(channel, answers))
+        self._reporter = Reporter(channel, board, program, Errands(channel, answers))
         self._task: asyncio.Task[Any] | None = None  # of an async job that has the process to itself
 
     def serve(self, stack_pipe: int) -> None:

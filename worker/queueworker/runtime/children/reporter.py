@@ -3,7 +3,6 @@
 import asyncio
 import os
 import traceback
-from collections.abc import Mapping
 from time import monotonic_ns
 
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from queueworker.jobs.context import Job
 from queueworker.jobs.encoding import encode_result
 from queueworker.rules.job import Outcome
 from queueworker.runtime.children.failures import explain
-from queueworker.runtime.children.runners import Runner
+from queueworker.runtime.children.runners import Program
 from queueworker.runtime.ipc.board import STOPPING, Board
 from queueworker.runtime.ipc.channel import Channel
 from queueworker.runtime.ipc.messages import Ended, Progress, Returned, Stopped
@@ -23,11 +22,12 @@ Report = tuple[int, int, int] | Returned | Ended | Stopped  # a tuple is a plain
 
 
 class Reporter:
-    def __init__(self, channel: Channel, board: Board, runners: Mapping[str, Runner], store: Store) -> None:
+    def __init__(self, channel: Channel, board: Board, program: Program, store: Store) -> None:
         self.store = store
         self.channel = channel
         self.board = board
-        self._runners = runners
+        self.producer = program.producer
+        self._runners = program.runners
         self._last_progress: Progress | None = None
         # A copy that a job forks may return or raise into our code, and must not report or take jobs.
         self._is_copy = False

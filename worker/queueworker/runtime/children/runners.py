@@ -42,6 +42,7 @@ class Program:
         self.schedules = {
             name: job.schedule() for name, job in app.definitions.items() if job.settings.cron or job.settings.every
         }
+        self.producer = app.producer
         self._app = app
 
     def start(self) -> None:

@@ -23,8 +23,7 @@ def apply(database: Database, action: Action, selection: Selection) -> list[int]
             [(changed,)] = database.query(_STATEMENTS[action], parameters(selection))
             return list(changed)
         except DatabaseError as error:
-            # A worker reaches a chain's next job or a batch's completion jobs only after the jobs that it ends, so no
-            # order of ours can match it.
+            # A worker locks the jobs that it ends in the order in which they ended, which no order of ours can match.
             if error.sqlstate != DEADLOCK or not retries:
                 raise
             retries -= 1
@@ -32,11 +31,7 @@ def apply(database: Database, action: Action, selection: Selection) -> list[int]
 
 def cancel_batch(database: Database, batch_id: int) -> None:
     """From now on no member is claimed. `upkeep.sweep_batches` does the rest."""
-    database.query(
-        "UPDATE queueworker.batch SET cancelled_at = now() "
-        "WHERE id = %s AND cancelled_at IS NULL AND finished_at IS NULL",
-        (batch_id,),
-    )
+    database.query("SELECT queueworker.cancel_batch(%s::bigint)", (batch_id,))
 
 
 def pause(database: Database, queue: str) -> bool:

@@ -10,9 +10,11 @@ import psycopg
 from psycopg.rows import tuple_row
 
 from queueworker.errors import DatabaseError, InvalidSetting, SchemaError
-from queueworker.rules.new_job import Enqueued, NewBatch, NewJob
+from queueworker.rules.new_job import Enqueued, NewJob
+from queueworker.rules.pipeline import Layout
 from queueworker.storage.connections import orm
 from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, NO_SCHEMA, Database
+from queueworker.storage.producers.pipelines import PipelineEnqueueing
 from queueworker.storage.producers.statements import Enqueueing, Rows, Statement
 
 _SOCKET_BUFFER = 4096  # bytes that surely go out in one write
@@ -36,9 +38,9 @@ def send(database: Database, script: Script) -> None:
         script.receive(database.call(*statement))
 
 
-def insert(database: Database, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
-    """Commit all of the jobs or none. With a batch, the one result is its id."""
-    enqueueing = Enqueueing(jobs, batch)
+def insert(database: Database, jobs: Sequence[NewJob], layout: Layout | None = None) -> list[Enqueued]:
+    """Commit all of the jobs or none. With a layout they are a pipeline, and the results are its outermost parts."""
+    enqueueing = _enqueueing(jobs, layout)
     retries = 5
     while True:
         try:
@@ -72,13 +74,13 @@ async def insert_if_instant(database: Database, job: NewJob) -> Enqueued | None:
     return enqueueing.enqueued[0]
 
 
-def insert_on(connection: object, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
-    send_on(connection, enqueueing := Enqueueing(jobs, batch))
+def insert_on(connection: object, jobs: Sequence[NewJob], layout: Layout | None = None) -> list[Enqueued]:
+    send_on(connection, enqueueing := _enqueueing(jobs, layout))
     return enqueueing.enqueued
 
 
-async def insert_on_async(connection: object, jobs: Sequence[NewJob], batch: NewBatch | None = None) -> list[Enqueued]:
-    await send_on_async(connection, enqueueing := Enqueueing(jobs, batch))
+async def insert_on_async(connection: object, jobs: Sequence[NewJob], layout: Layout | None = None) -> list[Enqueued]:
+    await send_on_async(connection, enqueueing := _enqueueing(jobs, layout))
     return enqueueing.enqueued
 
 
@@ -105,6 +107,10 @@ async def send_on_async(connection: object, script: Script) -> None:
             for sql, params in script.statements():
                 await cursor.execute(*_for_any_encoding(sql, params), prepare=False)
                 script.receive(await cursor.fetchall())
+
+
+def _enqueueing(jobs: Sequence[NewJob], layout: Layout | None) -> Enqueueing | PipelineEnqueueing:
+    return PipelineEnqueueing(jobs, layout) if layout else Enqueueing(jobs)
 
 
 def _runner(connection: object, needs_transaction: bool) -> AbstractContextManager[orm.Run]:

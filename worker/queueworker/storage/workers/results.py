@@ -17,7 +17,7 @@ ReturnValue = tuple[str | None, str | None]  # as JSON, or why it cannot be stor
 _RECORD = resolve("""
 SELECT routine.succeed($1, $2, $3, $9, $4, make_interval(secs => $5))
      + CASE WHEN $6::json IS NULL THEN 0 ELSE cardinality(routine.settle($6, $9)) END
-FROM (SELECT set_config('lock_timeout', $7, true), routine.lock_with_batches($8) OFFSET 0) AS beforehand
+FROM (SELECT set_config('lock_timeout', $7, true), routine.lock_with_pipelines($8) OFFSET 0) AS beforehand
 """).encode()
 
 
@@ -72,7 +72,7 @@ def record(database: Database, results: Results, worker_name: str, keep_succeede
 
     `patience` is how many seconds it may wait for a lock.
     """
-    # Successes and transitions would each lock batches in an order of their own.
+    # Successes and transitions would each lock pipelines in an order of their own.
     lock_first = results.transitions and any(job.batch_id for job in results.succeeded)
     params = (
         raw_matrix(_spans(results.succeeded)) if results.succeeded else None,

@@ -58,13 +58,14 @@ SELECT false AS finished, j.id, j.name, j.queue, j.args,
         WHERE c.id = j.claim_id) AS worker,
        NULL::bigint AS peak_memory, NULL::bigint AS memory_limit,
        CASE WHEN j.next_key IS NOT NULL THEN 'predecessor' ELSE nullif(j.waits_for, 'time') END AS held_for,
-       j.batch_id, j.next_id, j.progress, j.progress_note,
+       CASE WHEN j.occasion IS NULL THEN j.batch_id END AS batch_id, CASE WHEN j.next_id > 0 THEN j.next_id END AS next_id,
+       j.progress, j.progress_note,
        NULL::text AS result
 FROM queueworker.job j
 UNION ALL
 SELECT true, id, name, queue, args, state, attempts, failure_reason, error, run_at, created_at, started_at,
        finished_at, priority, unique_key, worker, peak_memory, memory_limit,
-       NULL::text COLLATE "C", batch_id, next_id, NULL::real,
+       NULL::text COLLATE "C", CASE WHEN occasion IS NULL THEN batch_id END, CASE WHEN next_id > 0 THEN next_id END, NULL::real,
        NULL::text, result
 FROM queueworker.finished_job;
 

@@ -86,51 +86,6 @@ BEGIN
     RETURN json_build_object('ids', ARRAY[v_id]);
 END $$;
 
--- Go on with the chain whose last job, p_after, this transaction has added. p_steps is an array of dependent jobs.
-CREATE OR REPLACE FUNCTION queueworker.add_steps(p_after bigint, p_steps json) RETURNS json LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    v_step routine.dependent_job;
-    v_id bigint;
-    v_ids bigint[] := '{}';
-BEGIN
-    FOR v_step IN SELECT * FROM json_populate_recordset(NULL::routine.dependent_job, p_steps) LOOP
-        v_id := routine.add_dependent(v_step, 'predecessor');
-        UPDATE queueworker.job SET next_id = v_id WHERE id = p_after;
-        p_after := v_id;
-        v_ids := v_ids || v_id;
-    END LOOP;
-    RETURN json_build_object('ids', v_ids);
-END $$;
-
--- A batch is opened, given its members and completion jobs, and sealed, all in one transaction.
-CREATE OR REPLACE FUNCTION queueworker.open_batch(p_name text, p_allowed_failures bigint) RETURNS json LANGUAGE sql AS $$
-    INSERT INTO queueworker.batch (name, allowed_failures) VALUES (p_name, p_allowed_failures)
-    RETURNING json_build_object('ids', ARRAY[id])
-$$;
-
--- p_occasion is on_success, on_failure or on_finish.
-CREATE OR REPLACE FUNCTION queueworker.add_completion_job(p_batch bigint, p_occasion text, p_job json) RETURNS json
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    v_job routine.dependent_job := json_populate_record(NULL::routine.dependent_job, p_job);
-    v_id bigint;
-BEGIN
-    v_job.meta := coalesce(v_job.meta, '{}')::jsonb || jsonb_build_object('queueworker.batch', p_batch::text);
-    v_id := routine.add_dependent(v_job, 'batch');
-    UPDATE queueworker.batch SET completions = completions || jsonb_build_object(p_occasion, v_id) WHERE id = p_batch;
-    RETURN json_build_object('ids', ARRAY[v_id]);
-END $$;
-
--- p_members leaves out duplicates.
-CREATE OR REPLACE FUNCTION queueworker.seal_batch(p_batch bigint, p_members bigint) RETURNS json LANGUAGE plpgsql
-SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    UPDATE queueworker.batch SET total = p_members WHERE id = p_batch;
-    PERFORM routine.count_in_batch(p_batch, 'succeeded', 0);  -- an empty batch is complete
-    RETURN json_build_object('ids', ARRAY[p_batch]);
-END $$;
-
 -- The way in from other languages. It checks what the Python library checks before it sends any SQL.
 CREATE OR REPLACE FUNCTION queueworker.enqueue(
     name text, args jsonb DEFAULT '{}', queue text DEFAULT 'default', run_at timestamptz DEFAULT NULL,

@@ -5,28 +5,30 @@
 CREATE OR REPLACE FUNCTION queueworker.cancel(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
-    v_ids bigint[] := routine.lock_unheld(p_ids);
+    v_ids bigint[];
 BEGIN
+    PERFORM routine.lock_with_pipelines(p_ids);
+    v_ids := routine.lock_unheld(p_ids);
     UPDATE queueworker.job SET cancel_requested = true WHERE id = ANY (v_ids);
     PERFORM routine.cancel_unclaimed(v_ids, 'It was cancelled.');
     RETURN v_ids;
 END $$;
 
--- A job starts over with all its tries and keeps its id and history. The rest of its chain waits for it again.
+-- A job starts over with all its tries and keeps its id, its history and its batch. What its end had cancelled comes back.
 CREATE OR REPLACE FUNCTION queueworker.retry(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
-    v_id bigint;
-    v_waits_for text;
+    v record;
     v_retried bigint[] := '{}';
 BEGIN
+    PERFORM routine.lock_earlier_steps(p_ids);
+    PERFORM routine.lock_with_pipelines(p_ids);
     PERFORM routine.expire_these(p_ids);
-    FOR v_id IN SELECT unnest(p_ids) ORDER BY 1 LOOP
-        v_waits_for := NULL;
-        WHILE v_id IS NOT NULL AND routine.restore(v_id, v_waits_for) LOOP
-            v_retried := v_retried || v_id;
-            SELECT next_id, 'predecessor' INTO v_id, v_waits_for FROM queueworker.job WHERE id = v_id;
-        END LOOP;
+    FOR v IN
+        SELECT coalesce(pipeline_id, batch_id) AS pipeline, array_agg(id) AS ids FROM queueworker.finished_job
+        WHERE id = ANY (p_ids) AND state <> 'succeeded' GROUP BY 1 ORDER BY min(id)
+    LOOP
+        v_retried := v_retried || routine.retry(v.pipeline, v.ids);
     END LOOP;
     RETURN v_retried;
 END $$;
@@ -35,31 +37,71 @@ END $$;
 CREATE OR REPLACE FUNCTION queueworker.delete(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
-    v_ids bigint[];
-    v_next bigint[];
+    v_ids bigint[] := '{}';
+    v record;
 BEGIN
+    PERFORM routine.lock_with_pipelines(p_ids);
     PERFORM routine.cancel_unclaimed(routine.lock_unheld(p_ids), 'It was deleted.');
-    WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (p_ids) RETURNING id, next_id)
-    SELECT coalesce(array_agg(id), '{}'), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL) INTO v_ids, v_next FROM gone;
-    PERFORM routine.prune_later_steps(v_next);
+    FOR v IN
+        WITH gone AS (DELETE FROM queueworker.finished_job WHERE id = ANY (p_ids) RETURNING id, state, next_id, pipeline_id, batch_id)
+        SELECT coalesce(pipeline_id, batch_id) AS pipeline, array_agg(id) AS ids,
+               array_agg(next_id) FILTER (WHERE next_id IS NOT NULL AND state <> 'succeeded') AS next_ids
+        FROM gone GROUP BY 1 ORDER BY 1
+    LOOP
+        v_ids := v_ids || v.ids;
+        CONTINUE WHEN v.next_ids IS NULL;
+        PERFORM routine.follow(v.pipeline, v.next_ids);  -- a step may have been waiting for the retry of this one
+        PERFORM routine.prune_later_steps(v.next_ids);
+    END LOOP;
     DELETE FROM queueworker.run WHERE job_id = ANY (v_ids);
     DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_ids);
     RETURN v_ids;
 END $$;
 
--- Cancel up to p_limit unclaimed members of cancelled batches. Claims pass over them in the meantime.
+-- From now on no member is claimed, and `sweep_batches` does the rest. If failures have stopped the batch already,
+-- a retry of those no longer brings the other members back.
+CREATE OR REPLACE FUNCTION queueworker.cancel_batch(p_batch bigint) RETURNS void LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
+DECLARE
+    v_batches bigint[];
+BEGIN
+    PERFORM FROM queueworker.batch WHERE id = (SELECT coalesce(pipeline_id, id) FROM queueworker.batch WHERE id = p_batch)
+    FOR NO KEY UPDATE;
+    PERFORM routine.stop_batch(p_batch, 'cancel_batch');
+    v_batches := ARRAY(SELECT routine.within(p_batch, false));
+    UPDATE queueworker.batch SET cancelled_by = 'cancel_batch' WHERE id = ANY (v_batches) AND cancelled_by = 'allowed_failures';
+    UPDATE queueworker.finished_job SET cancelled_by = 'cancel_batch'
+    WHERE batch_id = ANY (v_batches) AND state <> 'succeeded' AND cancelled_by = 'allowed_failures';
+END $$;
+
+-- Cancel up to p_limit unclaimed members of cancelled batches, which claims pass over in the meantime, and go on with
+-- the loose ends of a pipeline. Returns 0 if there was nothing to do.
 CREATE OR REPLACE FUNCTION queueworker.sweep_batches(p_limit integer) RETURNS integer LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '2s' AS $$
 DECLARE
-    v_batch bigint;
+    v record;
+    v_by text;
     v_ids bigint[];
     v_swept integer := 0;
 BEGIN
-    FOR v_batch IN SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL AND finished_at IS NULL ORDER BY id LOOP
+    FOR v IN SELECT id FROM queueworker.batch WHERE loose_ends IS NOT NULL ORDER BY id LIMIT 1 LOOP
+        PERFORM routine.follow(v.id, '{}');
+        RETURN p_limit;
+    END LOOP;
+    FOR v IN
+        SELECT id, coalesce(pipeline_id, id) AS pipeline FROM queueworker.batch
+        WHERE cancelled_at IS NOT NULL AND finished_at IS NULL ORDER BY pipeline, id
+    LOOP
+        PERFORM FROM queueworker.batch WHERE id = v.pipeline FOR NO KEY UPDATE;
+        SELECT coalesce(cancelled_by, 'cancel_batch') INTO v_by FROM queueworker.batch WHERE id = v.id AND cancelled_at IS NOT NULL;
+        CONTINUE WHEN NOT FOUND;  -- a retry has come in between
+        -- After failures, a dependent step goes on following the one before it, whose own failure must still count.
         v_ids := routine.cancel_unclaimed(ARRAY(
-            SELECT id FROM queueworker.job WHERE batch_id = v_batch AND claim_id IS NULL
+            SELECT id FROM queueworker.job
+            WHERE batch_id = v.id AND occasion IS NULL AND claim_id IS NULL
+              AND (v_by = 'cancel_batch' OR NOT routine.is_dependent(waits_for, after_id))
             LIMIT p_limit - v_swept FOR UPDATE SKIP LOCKED
-        ), 'Its batch was cancelled.');
+        ), 'Its batch was cancelled.', v_by);
         PERFORM routine.prune_later(v_ids, statement_timestamp());
         v_swept := v_swept + cardinality(v_ids);
         EXIT WHEN v_swept >= p_limit;

@@ -6,6 +6,7 @@ DECLARE
     v_ids bigint[];
     v_queues text[];
 BEGIN
+    PERFORM routine.lock_with_pipelines(p_ids);
     WITH due AS (
         UPDATE queueworker.job SET waits_for = CASE WHEN next_key IS NOT NULL THEN 'time' END, run_at = statement_timestamp()
         WHERE id = ANY (ARRAY(

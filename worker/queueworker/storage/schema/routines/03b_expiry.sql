@@ -1,4 +1,4 @@
--- Jobs that have not started in time, and pruning what the system has cancelled.
+-- Jobs that have not started in time.
 --
 -- A job stores how long after its run_at it may start, so whatever moves run_at moves the deadline too. Three things
 -- keep it from starting later: `expire`, which workers call every second, the claim, and the job's own process.
@@ -31,28 +31,6 @@ $$;
 CREATE FUNCTION routine.expires_of(p_meta text, p_declared double precision) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
     SELECT make_interval(secs => coalesce(routine.call_option(p_meta, 'expires')::double precision, p_declared))
 $$;
-
--- Prune these jobs a week after p_cancelled_at, unless they are retried before.
-CREATE FUNCTION routine.prune_later(p_ids bigint[], p_cancelled_at timestamptz) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO queueworker.expiry (expires_at, job_ids, cancelled_at)
-    SELECT greatest(p_cancelled_at + interval '7 days', now()), p_ids, p_cancelled_at WHERE cardinality(p_ids) > 0
-$$;
-
--- For the next steps of jobs that were deleted or pruned. Until now, a retry of those jobs would have needed them.
-CREATE FUNCTION routine.prune_later_steps(p_next bigint[]) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM routine.prune_later(array_agg(id), finished_at) FROM (
-        WITH RECURSIVE later (id, next_id, finished_at) AS (
-            SELECT NULL::bigint, unnest(p_next), NULL::timestamptz
-            UNION
-            SELECT step.* FROM later, LATERAL (
-                SELECT id, next_id, finished_at FROM queueworker.finished_job
-                WHERE id = later.next_id AND error = 'An earlier job of its chain did not succeed.' OFFSET 0
-            ) AS step
-        )
-        SELECT * FROM later WHERE id IS NOT NULL
-    ) AS steps GROUP BY finished_at;
-END $$;
 
 -- unclaimed -> cancelled, for expired jobs that this transaction has locked. Returns how many.
 CREATE FUNCTION routine.cancel_expired(p_ids bigint[]) RETURNS integer LANGUAGE plpgsql AS $$

@@ -1,22 +1,5 @@
 -- What the interface's functions for producers share.
 
--- A job that is to wait for other jobs, as producers send it in JSON. Its delay, in seconds, counts from their end.
-CREATE TYPE routine.dependent_job AS (
-    name text, queue text, priority integer, delay double precision, meta text, args text, rule text
-);
-
-CREATE FUNCTION routine.add_dependent(j routine.dependent_job, p_waits_for text) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    v_delay interval := make_interval(secs => coalesce(j.delay, 0));
-    v_id bigint;
-BEGIN
-    INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, delay, meta, args, expires)
-    VALUES (j.name, j.queue, j.priority, statement_timestamp() + v_delay, statement_timestamp(), p_waits_for,
-            nullif(v_delay, '0'), j.meta, j.args, routine.expires_of(j.meta, (routine.rule_for(j.name, j.rule::jsonb)).expires))
-    RETURNING id INTO v_id;
-    RETURN v_id;
-END $$;
-
 CREATE FUNCTION routine.sent_rule(p_name text, p_sent jsonb) RETURNS queueworker.job_rule LANGUAGE sql STABLE AS $$
     SELECT jsonb_populate_record(NULL::queueworker.job_rule, p_sent || jsonb_build_object('name', p_name))
 $$;

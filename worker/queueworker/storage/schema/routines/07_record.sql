@@ -41,7 +41,8 @@ CREATE FUNCTION routine.succeed(
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_keep boolean := p_keep > interval '0';
-    v_ids bigint[];
+    v_count integer;
+    v_kept bigint[];
     v_with_runs bigint[];
     v_endings routine.ending[];
     v_keys routine.key[];
@@ -54,27 +55,32 @@ BEGIN
         USING unnest(p_spans[1:1], p_spans[2:2], p_spans[3:3], p_spans[4:4]) AS span (claim, first, last, position)
         WHERE id BETWEEN span.first AND span.last AND claim_id = span.claim
         RETURNING id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, batch_id, next_id,
-                  meta, claim_id, routine.ending_of(name, queue, limit_key, batch_id, next_id) AS ending,
+                  after_id, occasion, pipeline_id, meta, claim_id,
+                  routine.ending_of(name, queue, limit_key, batch_id, next_id, occasion, pipeline_id) AS ending,
+                  -- Without a history, a job is kept only if another may read its result.
+                  v_keep OR next_id IS NOT NULL OR (batch_id IS NOT NULL AND routine.is_awaited(batch_id)) AS is_kept,
                   (span.position + id - span.first)::integer AS n,
                   CASE WHEN p_returns IS NOT NULL THEN p_returns -> (span.position + id - span.first)::text END AS returned
     ), kept AS (
         INSERT INTO queueworker.finished_job (
             id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, state, worker,
-            started_at, finished_at, peak_memory, memory_limit, batch_id, next_id, meta, result, error
+            started_at, finished_at, peak_memory, memory_limit, batch_id, next_id, after_id, occasion, pipeline_id, meta,
+            result, error
         )
         SELECT id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts + 1, 'succeeded',
                p_worker, routine.moment(p_runs[1][n], p_clock), routine.moment(p_runs[2][n], p_clock),
                nullif(p_runs[3][n], 0), CASE WHEN p_runs[3][n] > 0 THEN routine.memory_limit_of(claim_id) END,
-               batch_id, next_id, meta, returned ->> 0, returned ->> 1
-        FROM done WHERE v_keep
+               batch_id, next_id, after_id, occasion, pipeline_id, meta, returned ->> 0, returned ->> 1
+        FROM done WHERE is_kept
     )
-    SELECT array_agg(id), array_agg(id) FILTER (WHERE has_runs), array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL),
+    SELECT count(*), array_agg(id) FILTER (WHERE is_kept), array_agg(id) FILTER (WHERE has_runs AND NOT is_kept),
+           array_agg(ending) FILTER (WHERE (ending).name IS NOT NULL),
            array_agg((name, unique_key)::routine.key) FILTER (WHERE unique_key IS NOT NULL)
-    INTO v_ids, v_with_runs, v_endings, v_keys FROM done;
+    INTO v_count, v_kept, v_with_runs, v_endings, v_keys FROM done;
     IF v_keys IS NOT NULL THEN
         PERFORM routine.pass_on_keys(v_keys);
     END IF;
-    IF cardinality(v_ids) = array_length(p_runs, 2) THEN
+    IF v_count = array_length(p_runs, 2) THEN
         PERFORM routine.leave_claim(claim, sum(last - first + 1)::bigint)
         FROM unnest(p_spans[1:1], p_spans[2:2], p_spans[3:3]) AS span (claim, first, last) GROUP BY claim;
     ELSE
@@ -84,13 +90,14 @@ BEGIN
         PERFORM routine.after_end(v_endings, 'succeeded');
     END IF;
 
-    IF v_keep AND v_ids IS NOT NULL THEN
-        INSERT INTO queueworker.expiry (expires_at, job_ids) VALUES (statement_timestamp() + p_keep, v_ids);
-    ELSIF v_with_runs IS NOT NULL THEN
+    IF v_kept IS NOT NULL THEN
+        INSERT INTO queueworker.expiry (expires_at, job_ids) VALUES (statement_timestamp() + p_keep, v_kept);
+    END IF;
+    IF v_with_runs IS NOT NULL THEN
         DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
         DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_with_runs);
     END IF;
-    RETURN coalesce(cardinality(v_ids), 0);
+    RETURN v_count;
 END $$;
 
 -- What rules.transitions decided about a job whose run did not succeed.
@@ -125,7 +132,7 @@ BEGIN
     IF v_before.limit_key IS NOT NULL THEN
         PERFORM routine.uncount_start(v_before.name, v_before.limit_key, t.claim) WHERE t.outcome = 'not_started';
         PERFORM routine.after_end(
-            ARRAY[routine.ending_of(v_before.name, v_before.queue, v_before.limit_key, NULL, NULL)], 'ready'
+            ARRAY[routine.ending_of(v_before.name, v_before.queue, v_before.limit_key)], 'ready'
         );
     END IF;
     IF v_before.cancel_requested THEN
@@ -167,17 +174,20 @@ BEGIN
     END IF;
     INSERT INTO queueworker.finished_job (
         id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, state, worker,
-        started_at, finished_at, peak_memory, failure_reason, error, batch_id, next_id, meta, delay, memory_limit
+        started_at, finished_at, peak_memory, failure_reason, error, batch_id, next_id, meta, delay, memory_limit,
+        after_id, occasion, pipeline_id
     ) VALUES (
         j.id, j.name, j.queue, j.args, j.priority, j.unique_key, j.run_at, j.created_at, true, t.attempts, 'failed',
         p_worker, p_started, p_ended, t.peak_memory, t.failure_reason, t.error, j.batch_id, j.next_id, j.meta, j.delay,
-        routine.memory_limit_of(t.claim)
+        routine.memory_limit_of(t.claim), j.after_id, j.occasion, j.pipeline_id
     );
     IF j.unique_key IS NOT NULL THEN
         PERFORM routine.pass_on_keys(ARRAY[(j.name, j.unique_key)::routine.key]);
     END IF;
     IF num_nonnulls(j.limit_key, j.batch_id, j.next_id) > 0 THEN
-        PERFORM routine.after_end(ARRAY[routine.ending_of(j.name, j.queue, j.limit_key, j.batch_id, j.next_id)], 'failed');
+        PERFORM routine.after_end(
+            ARRAY[routine.ending_of(j.name, j.queue, j.limit_key, j.batch_id, j.next_id, j.occasion, j.pipeline_id)], 'failed'
+        );
     END IF;
     IF t.hook IS NOT NULL THEN
         -- The arguments go in as a string: parsing them here could fail, and take the failure with it.
@@ -230,7 +240,7 @@ DECLARE
 BEGIN
     v_transitions := ARRAY(SELECT json_populate_recordset(NULL::routine.transition, p_transitions));
     IF cardinality(v_transitions) > 1 THEN
-        PERFORM routine.lock_with_batches(ARRAY(SELECT id FROM unnest(v_transitions)));
+        PERFORM routine.lock_with_pipelines(ARRAY(SELECT id FROM unnest(v_transitions)));
         SELECT coalesce(array_agg(job), '{}'), array_agg(claim) INTO v_settled, v_claims FROM routine.unclaim(v_transitions);
     END IF;
     -- In id order, so that two rescuers cannot deadlock.

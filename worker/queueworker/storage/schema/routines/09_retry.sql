@@ -1,53 +1,115 @@
--- Bringing a finished job back.
+-- Bringing finished jobs back.
 
--- Put the job among the unfinished ones again. False if a twin now has its unique key.
-CREATE FUNCTION routine.reinsert(f queueworker.finished_job, p_waits_for text) RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
+-- Copy locked jobs among the unfinished ones again. Returns those whose unique key was free.
+-- A job that was cancelled before its turn waits for it again.
+CREATE FUNCTION routine.reinsert(p_ids bigint[], p_by_hand boolean) RETURNS SETOF bigint LANGUAGE sql AS $$
     INSERT INTO queueworker.job (
-        id, name, queue, args, priority, unique_key, has_runs, batch_id, next_id, meta, delay, run_at, created_at,
-        waits_for, wakes, expires
-    ) OVERRIDING SYSTEM VALUE VALUES (
-        f.id, f.name, f.queue, f.args, f.priority, f.unique_key, f.has_runs, f.batch_id, f.next_id, f.meta, f.delay,
-        CASE WHEN p_waits_for IS NULL THEN statement_timestamp() ELSE f.run_at END, f.created_at, p_waits_for, true,
-        -- What someone has asked for runs. The later steps of its chain have their time anew, from their turn.
-        CASE WHEN p_waits_for IS NULL OR f.has_runs THEN routine.never()
-             ELSE routine.expires_of(f.meta, (routine.rule_for(f.name, NULL)).expires) END
-    ) ON CONFLICT (name, unique_key) WHERE unique_key IS NOT NULL DO NOTHING;
-    RETURN FOUND;
-END $$;
+        id, name, queue, args, priority, unique_key, has_runs, meta, delay, run_at, created_at,
+        batch_id, next_id, after_id, occasion, pipeline_id, waits_for, expires
+    ) OVERRIDING SYSTEM VALUE
+    SELECT id, name, queue, args, priority, unique_key, has_runs, meta, delay,
+           -- A member that its batch has stopped keeps its time, if that has yet to come.
+           greatest(statement_timestamp(), CASE WHEN NOT p_by_hand THEN run_at END), created_at,
+           batch_id, next_id, after_id, occasion, pipeline_id,
+           CASE WHEN was_dependent THEN routine.dependency(after_id, batch_id, occasion)
+                WHEN NOT p_by_hand AND run_at > statement_timestamp() THEN 'time' END,
+           -- What someone has asked for runs, however late. The rest have their time anew.
+           CASE WHEN has_runs OR (p_by_hand AND NOT was_dependent) THEN routine.never()
+                ELSE routine.expires_of(meta, (SELECT expires FROM queueworker.job_rule r WHERE r.name = f.name)) END
+    FROM queueworker.finished_job f WHERE id = ANY (p_ids) ORDER BY id
+    ON CONFLICT (name, unique_key) WHERE unique_key IS NOT NULL DO NOTHING
+    RETURNING id
+$$;
 
 -- The insert would wait for a twin that is not yet committed, and all other jobs of the retry with it.
-CREATE FUNCTION routine.reinsert_unique(f queueworker.finished_job) RETURNS boolean LANGUAGE plpgsql
-SET lock_timeout = '100ms' AS $$
+CREATE FUNCTION routine.reinsert_unique(p_id bigint, p_name text, p_key text, p_by_hand boolean) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
-    PERFORM routine.expire_twin(f.name, f.unique_key);
-    RETURN routine.reinsert(f, NULL);
+    PERFORM routine.expire_twin(p_name, p_key);
+    PERFORM routine.reinsert(ARRAY[p_id], p_by_hand);
+    RETURN FOUND;
 EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- failed or cancelled -> waiting, or dependent. False if there is no such job, or a twin now has its unique key.
-CREATE FUNCTION routine.restore(p_id bigint, p_waits_for text) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    f queueworker.finished_job;
-BEGIN
-    SELECT * INTO f FROM queueworker.finished_job WHERE id = p_id AND state <> 'succeeded' FOR UPDATE;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    -- It counts again only in a batch that is still under way.
-    PERFORM FROM queueworker.batch WHERE id = f.batch_id AND finished_at IS NULL AND cancelled_at IS NULL FOR UPDATE;
-    IF NOT FOUND THEN
-        f.batch_id := NULL;
-    END IF;
+-- For a cancelled member that cannot come back because a twin has its key. A duplicate is no member.
+CREATE FUNCTION routine.leave_batch(p_id bigint, p_batch bigint) RETURNS void LANGUAGE sql AS $$
+    UPDATE queueworker.finished_job SET batch_id = NULL, pipeline_id = NULL WHERE id = p_id;
+    UPDATE queueworker.batch SET total = total - 1, cancelled = cancelled - 1 WHERE id = p_batch
+$$;
 
-    -- No job of a chain is unique.
-    IF NOT (CASE WHEN f.unique_key IS NULL THEN routine.reinsert(f, p_waits_for) ELSE routine.reinsert_unique(f) END) THEN
-        RETURN false;
-    END IF;
-    DELETE FROM queueworker.finished_job WHERE id = p_id;
-    UPDATE queueworker.batch
-    SET failed = failed - (f.state = 'failed')::integer, cancelled = cancelled - (f.state = 'cancelled')::integer
-    WHERE id = f.batch_id;
-    RETURN true;
+-- failed or cancelled -> waiting or dependent, for jobs of one pipeline. `parts` are to be looked at next.
+CREATE FUNCTION routine.restore(p_ids bigint[], p_by_hand boolean, OUT ids bigint[], OUT parts bigint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_keyless bigint[];
+    v_unique bigint[];
+    v record;
+BEGIN
+    SELECT array_agg(id) FILTER (WHERE unique_key IS NULL), array_agg(id) FILTER (WHERE unique_key IS NOT NULL)
+    INTO v_keyless, v_unique FROM (
+        SELECT id, unique_key FROM queueworker.finished_job WHERE id = ANY (p_ids) AND state <> 'succeeded' ORDER BY id FOR UPDATE
+    ) AS locked;
+    ids := ARRAY(SELECT routine.reinsert(v_keyless, p_by_hand));
+    FOR v IN SELECT id, name, unique_key, batch_id FROM queueworker.finished_job WHERE id = ANY (v_unique) ORDER BY id LOOP
+        IF routine.reinsert_unique(v.id, v.name, v.unique_key, p_by_hand) THEN
+            ids := ids || v.id;
+        ELSIF NOT p_by_hand THEN
+            PERFORM routine.leave_batch(v.id, v.batch_id);
+        END IF;
+    END LOOP;
+
+    FOR v IN
+        WITH gone AS (
+            DELETE FROM queueworker.finished_job WHERE id = ANY (ids)
+            RETURNING routine.outcome(state, cancelled_by) AS outcome,
+                      routine.ending_of(name, queue, NULL, batch_id, next_id, occasion) AS ending
+        )
+        SELECT outcome, array_agg(ending) AS endings FROM gone WHERE (ending).name IS NOT NULL GROUP BY outcome
+    LOOP
+        parts := parts || routine.report(v.endings, v.outcome, -1);
+    END LOOP;
+    parts := ARRAY(SELECT unnest(parts) EXCEPT SELECT unnest(ids));
+    PERFORM routine.announce(ids);
+END $$;
+
+-- A chain without a batch has no lock of its own. So a step that is to wait again locks the step before it, wherever
+-- that is, or the end of that step could pass it by. A job moves between the tables, hence the second look.
+CREATE FUNCTION routine.lock_earlier_steps(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    v_earlier bigint[] := ARRAY(
+        SELECT after_id FROM queueworker.finished_job WHERE id = ANY (p_ids) AND was_dependent AND num_nonnulls(pipeline_id, batch_id) = 0
+    );
+BEGIN
+    PERFORM FROM queueworker.job WHERE id = ANY (v_earlier) ORDER BY id FOR NO KEY UPDATE;
+    PERFORM FROM queueworker.finished_job WHERE id = ANY (v_earlier) ORDER BY id FOR NO KEY UPDATE;
+    PERFORM FROM queueworker.job WHERE id = ANY (v_earlier) ORDER BY id FOR NO KEY UPDATE;
+END $$;
+
+-- A person's retry of jobs of one pipeline. Returns them, and the jobs that have come back with them.
+CREATE FUNCTION routine.retry(p_pipeline bigint, p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    v record;
+    v_parts bigint[];
+    v_followers bigint[];
+BEGIN
+    v := routine.restore(p_ids, p_by_hand => true);
+    -- The batches around them stop no more members, or they would stop these too.
+    WITH outwards AS (
+        SELECT DISTINCT around.* FROM (SELECT DISTINCT batch_id, occasion FROM queueworker.job WHERE id = ANY (v.ids)) AS j,
+                                      routine.around(j.batch_id, j.occasion) AS around
+    ), lifted AS (
+        UPDATE queueworker.batch SET cancelled_at = NULL
+        WHERE cancelled_at IS NOT NULL AND id = ANY (ARRAY(SELECT id FROM outwards WHERE occasion IS NULL))
+    )
+    SELECT v.parts || array_agg(-id) INTO v_parts FROM outwards;
+    v_followers := routine.follow(p_pipeline, v_parts);
+    -- They do not follow a failure, which would undo the retry at once. They wait until that is retried too.
+    PERFORM routine.hold_back(v.ids);
+    PERFORM routine.unblock(ARRAY(
+        SELECT id FROM queueworker.job
+        WHERE id = ANY (v.ids) AND routine.is_dependent(waits_for, after_id) AND routine.awaited(after_id, batch_id, occasion) = 'succeeded'
+    ));
+    -- A batch that has reopened may have finished again at once, and cancelled its completion jobs anew.
+    RETURN v.ids || ARRAY(SELECT id FROM queueworker.job WHERE id = ANY (v_followers));
 END $$;

@@ -63,6 +63,7 @@ DECLARE
     v_due record;
     v_tids tid[] := '{}';
     v_ids bigint[] := '{}';
+    v_gone integer;
     v_next bigint[];
     v_with_runs bigint[];
 BEGIN
@@ -90,18 +91,25 @@ BEGIN
     bookmark := CASE WHEN pruned < p_limit THEN now() ELSE bookmark END;
 
     DELETE FROM queueworker.expiry WHERE ctid = ANY (v_tids);
-    WITH gone AS (
-        DELETE FROM queueworker.finished_job WHERE id = ANY (v_ids) AND state <> 'failed' RETURNING id, has_runs, state, next_id
-    )
-    SELECT array_agg(id) FILTER (WHERE has_runs), array_agg(next_id) FILTER (WHERE next_id IS NOT NULL AND state = 'cancelled')
-    INTO v_with_runs, v_next FROM gone;
+    -- Most jobs belong to no pipeline, and go in the first round. The second is for the rest, unless they are needed.
+    FOR round IN 1..2 LOOP
+        WITH gone AS (
+            DELETE FROM queueworker.finished_job
+            WHERE id = ANY (v_ids) AND state <> 'failed' AND (round = 2 OR num_nonnulls(batch_id, next_id, pipeline_id) = 0)
+            RETURNING id, has_runs, state, next_id
+        )
+        SELECT count(*), v_with_runs || array_agg(id) FILTER (WHERE has_runs), array_agg(next_id) FILTER (WHERE state = 'cancelled')
+        INTO v_gone, v_with_runs, v_next FROM gone;
+        EXIT WHEN round = 2 OR v_gone = cardinality(v_ids);
+        v_ids := routine.keep_needed(v_ids);
+    END LOOP;
     PERFORM routine.prune_later_steps(v_next);
     DELETE FROM queueworker.run WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.checkpoint WHERE job_id = ANY (v_with_runs);
     DELETE FROM queueworker.limit_start WHERE expires_at < now();
     DELETE FROM queueworker.last_turn WHERE claimed_at < now() - interval '7 days';
     PERFORM routine.recheck_successors();
-    DELETE FROM queueworker.batch WHERE finished_at < now() - interval '7 days';
+    PERFORM routine.prune_batches(p_limit);
     DELETE FROM queueworker.activity WHERE period < now() - interval '1 day';
     -- Not as soon as the leases have ended, because an outage of the database ends them all.
     DELETE FROM queueworker.streak s WHERE NOT EXISTS (

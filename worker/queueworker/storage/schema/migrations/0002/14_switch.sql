@@ -9,7 +9,8 @@ LOCK queueworker.job;
 SET LOCAL enable_seqscan = off;
 UPDATE queueworker.job
 SET waits_for = CASE WHEN scheduled THEN coalesce(held_for, 'time') END,
-    delay = CASE WHEN held_for IN ('predecessor', 'batch') AND run_at > created_at THEN run_at - created_at END
+    delay = CASE WHEN held_for IN ('predecessor', 'batch') AND run_at > created_at THEN run_at - created_at END,
+    batch_id = CASE WHEN occasion IS NULL THEN batch_id ELSE -after_id END
 WHERE waits_for IS DISTINCT FROM CASE WHEN scheduled THEN coalesce(held_for, 'time') END;
 ALTER TABLE queueworker.job DROP scheduled, DROP held_for;
 
@@ -62,7 +63,9 @@ IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
     DECLARE
         v_batch bigint := currval('queueworker.batch_id_seq');
     BEGIN
-        PERFORM queueworker.seal_batch(v_batch, count(*)) FROM queueworker.job WHERE batch_id = v_batch;
+        UPDATE queueworker.batch
+        SET total = (SELECT coalesce(sum(cardinality(parts)), 0) FROM queueworker.member_list WHERE batch_id = v_batch) WHERE id = v_batch;
+        PERFORM queueworker.seal_pipeline(v_batch, ARRAY[v_batch], '{}');
         RETURN v_batch;
     END $$;
 END IF;

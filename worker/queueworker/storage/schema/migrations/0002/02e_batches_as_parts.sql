@@ -1,0 +1,19 @@
+-- A step of its own: a producer locks this table before the job table, so changing both at once would deadlock.
+ALTER TABLE queueworker.batch
+    -- Where it stands in its pipeline, as for a job. `parent_id` is a job's `batch_id`.
+    ADD pipeline_id bigint,
+    ADD parent_id bigint,
+    ADD occasion text COLLATE "C",
+    ADD after_id bigint,
+    ADD next_id bigint,
+    -- How what it waits for has ended, or 'pending'. Once that is 'succeeded', it stays so.
+    ADD awaited text COLLATE "C" NOT NULL DEFAULT 'succeeded',
+    -- How it has ended as a part, which is after its members and its completion jobs.
+    ADD outcome text COLLATE "C" NOT NULL DEFAULT 'pending',
+    -- 'allowed_failures' or 'cancel_batch'. It outlasts `cancelled_at`, which a retry clears.
+    ADD cancelled_by text COLLATE "C",
+    ADD loose_ends bigint[],  -- of the first batch of a pipeline: parts that `routine.follow` has left for later
+    ADD needed_at timestamptz,  -- when pruning last had to keep it
+    ADD CONSTRAINT members_end_once CHECK (
+        least(succeeded, failed, cancelled) >= 0 AND succeeded + failed + cancelled <= total
+    ) NOT VALID;  -- checked on every later write, without reading all rows under this lock
