@@ -206,6 +206,7 @@ class Checker:
             SELECT b.id, b.total, b.succeeded, (b.completions ->> 'on_finish')::bigint AS completion, members.ids
             FROM queueworker.batch b
             JOIN (SELECT batch_id, array_agg(id) AS ids FROM queueworker.jobs GROUP BY 1) AS members ON batch_id = b.id
+            WHERE b.name IS NULL
             """
         )
         sound = {(batch.id, self.jobs[batch.ids[0]].mark) for batch in batches if self._is_sound(batch)}
@@ -224,7 +225,28 @@ class Checker:
                 has_succeeded = job.state == "succeeded" or all(run.undone for run in later)
                 if not has_succeeded or not ends or later[0].start < min(ends):
                     yield f"step {job.next_id} ran out of turn"
+        yield from self._pipelines()
         yield from self._ticks()
+
+    def _pipelines(self) -> Iterator[str]:
+        """Those with nested batches, whose first step the load cancels and retries."""
+        for pipeline in self._sql.rows(
+            """
+            SELECT pipeline_id AS id, array_agg(id ORDER BY id) AS ids, bool_and(state = 'succeeded') AS succeeded,
+                   bool_or(state <> 'succeeded' AND cancelled_by IS NULL) AS has_a_cause,
+                   (SELECT bool_and(succeeded = total AND outcome = 'succeeded') FROM queueworker.batch b
+                    WHERE coalesce(b.pipeline_id, b.id) = j.pipeline_id) AS is_counted
+            FROM queueworker.finished_job j
+            WHERE pipeline_id IN (SELECT id FROM queueworker.batch WHERE name = 'nested') GROUP BY pipeline_id
+            """
+        ):
+            if not pipeline.has_a_cause and not (pipeline.succeeded and pipeline.is_counted):
+                yield f"pipeline {pipeline.id} did not finish after its retry"
+            first, *members, completion, last = pipeline.ids
+            for earlier, later in pairwise([[first], members, [completion], [last]] if pipeline.succeeded else []):
+                ended = max(min(run.end for run in self.runs[job_id] if run.end) for job_id in earlier)
+                if any(run.start < ended for job_id in later for run in self.runs[job_id] if not run.undone):
+                    yield f"pipeline {pipeline.id} ran out of turn"
 
     def _ticks(self) -> Iterator[str]:
         """Of the schedule in code, and of those set at run time, which differ by their key."""

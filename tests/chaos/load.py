@@ -57,6 +57,12 @@ class Load:
             members = [*(call(jobs.plain) for _ in range(20)), call(pick([jobs.raising, jobs.released]))]
             enqueued = batch(members, allowed_failures=pick([0, None]), on_finish=call(jobs.completion)).enqueue()
             self.batches.append((enqueued.id, mark))
+            inner = batch([chain(call(jobs.plain), call(jobs.released)), call(jobs.plain, pause)], name="nested")
+            outer = batch([inner, call(jobs.plain)], name="nested", on_success=call(jobs.plain))
+            first, _, last = chain(call(jobs.plain.options(delay=2)), outer, call(jobs.plain)).enqueue()
+            self.committed.update((job.id, mark) for job in (first, last))
+            jobs.app.control.cancel(first.id, state="scheduled")  # and with it all the rest
+            jobs.app.control.retry(first.id)
             self.add_these(call(jobs.debounced, pause * 3), mark=mark)  # by now the first may be running
 
     def add_slow_jobs(self) -> None:
