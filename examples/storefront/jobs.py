@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from queueworker import App, Fail, FailedJob, current_job
+from queueworker import App, Fail, FailedJob, batch, chain, current_job
 from storefront import database, services
 from storefront.database import Delivery, Order, Product, transaction
 
@@ -56,8 +56,8 @@ def import_product(sku: str, price: Decimal) -> None:
 def announce_import() -> None:
     batch_id = current_job().batch_id
     assert batch_id is not None
-    batch = app.control.batch(batch_id)
-    services.send_mail(OWNER, f"Imported {batch.succeeded} of {batch.total} products")
+    counts = app.control.batch(batch_id)
+    services.send_mail(OWNER, f"Imported {counts.succeeded} of {counts.total} products")
 
 
 @app.job(priority=-1, timeout="2h")
@@ -73,6 +73,39 @@ def import_deliveries(path: Path) -> int:
                 session.add_all(Delivery(sku=sku, quantity=int(quantity)) for sku, quantity in chunk)
                 job.save(done, connection=session)  # commits with the lines, or not at all
     return done
+
+
+@app.job(priority=-1)
+def split_catalogue(path: Path) -> int:
+    """Only now is it known how many pages a supplier's catalogue has. Form feeds part them."""
+    pages = range(path.read_text().count("\f") + 1)
+    current_job().add_members(chain(read_page.prepare(path, page), store_prices.prepare()) for page in pages)
+    return 0  # like every member, it says how many products it has stored
+
+
+@app.job(priority=-1, fair_by="path")  # a thick catalogue must not hold up a thin one
+def read_page(path: Path, page: int) -> dict[str, Decimal]:
+    lines = path.read_text().split("\f")[page].strip().splitlines()
+    return {sku: Decimal(price) for sku, price in map(str.split, lines)}
+
+
+@app.job(priority=-1)
+def store_prices() -> int:
+    [prices] = current_job().inputs(dict[str, Decimal])
+    with transaction() as session:
+        for sku, price in prices.items():
+            session.merge(Product(sku=sku, price=price))
+    return len(prices)
+
+
+@app.job(queue="mail")
+def announce_catalogue() -> None:
+    services.send_mail(OWNER, f"The new catalogue has {sum(current_job().inputs(int))} products")
+
+
+def load_catalogue(path: Path) -> int:
+    """Returns the id of the batch."""
+    return batch([split_catalogue.prepare(path)], name=path.name, on_success=announce_catalogue.prepare()).enqueue().id
 
 
 @app.job(cron="0 7 * * *", timezone="Europe/Paris")
