@@ -10,13 +10,16 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from queueworker import App, batch, chain
 from queueworker.embedded import EmbeddedPostgres
 from queueworker.storage.connections.database import Database
 from queueworker.storage.schema.migrate import migrate
 
 JOBS = 2_000_000
 LARGE = 50  # a whole page of failed jobs with 5 MB of arguments each
+MEMBERS = 100_000  # of one batch, which waits for a job
 SCHEDULES = 100_000
+PIPELINE = 2 * JOBS + LARGE + 1  # the id of that job
 REPEATS = 7
 
 _QUEUE = "(ARRAY['default', 'mail', 'reports', 'media', 'webhooks'])[n % 5 + 1]"
@@ -63,8 +66,7 @@ FILL = [
     SELECT true, 'report:' || n, {_QUEUE}, now() + n * interval '1s', 'shop.report', '{{}}', {_ARGS}, n
     FROM generate_series(1, {SCHEDULES}) AS n""",
     "INSERT INTO queueworker.batch (total) SELECT 100 FROM generate_series(1, 10000)",
-    "VACUUM ANALYZE",
-    "CHECKPOINT",
+    f"SELECT setval(pg_get_serial_sequence('queueworker.job', 'id'), {PIPELINE - 1})",
 ]
 PAGES = [
     "/",
@@ -82,6 +84,8 @@ PAGES = [
     "/jobs?state=failed&search=absent",
     f"/jobs/{2 * JOBS}",
     f"/jobs/{2 * JOBS + 1}",
+    f"/jobs/{2 * JOBS - 49}",  # parked
+    f"/jobs/{PIPELINE}",
     "/failed",
     "/failed?search=order",
     "/bulk/retry?state=failed&reason=exception&error_type=ValueError",
@@ -90,6 +94,7 @@ PAGES = [
     "/schedules",
     "/schedules?prefix=report:9",
     "/batches",
+    "/batches/10001",
 ]
 
 
@@ -98,6 +103,11 @@ def fill(dsn: str) -> None:
         migrate(database)
         for statement in FILL:
             database.query(statement)
+        with closing(App(dsn)) as app:
+            step = app.job(name="shop.step")(lambda: None).prepare
+            chain(step(), batch((step() for _ in range(MEMBERS)), on_success=step())).enqueue()
+        database.query("VACUUM ANALYZE", alone=True)
+        database.query("CHECKPOINT")
 
 
 def measure(dsn: str) -> None:

@@ -188,6 +188,9 @@ def assert_no_growth(small, large):
 @pytest.mark.parametrize("plans", ["cached while empty", "made from empty statistics", "made from fresh statistics"])
 @pytest.mark.postgres15
 def test_a_huge_queue_and_a_crowded_future_cost_a_small_queue_nothing(store, small, plans):
+    if plans != "cached while empty":  # a new connection reads the head of every index to plan, on small tables too
+        store.database.close()
+        small = store.cost_of_each_step()
     store.add("a", ROWS)
     store.add("b", ROWS, priority=100, delay=HOUR)
     if plans == "made from fresh statistics":

@@ -26,7 +26,8 @@ RENAMED = {"job_limit": "job_rule"}
 
 
 def job(stage, key):
-    [found] = stage.sql.rows("SELECT * FROM queueworker.any_job WHERE strpos(args, %s) > 0", f'"key":"{key}"')
+    columns = "id, state, attempts, error, run_at, finished_at, held_for, batch_id, next_id, progress"
+    [found] = stage.sql.rows(f"SELECT {columns} FROM queueworker.any_job WHERE strpos(args, %s) > 0", f'"key":"{key}"')
     return found
 
 
@@ -65,7 +66,8 @@ def test_a_full_database_says_the_same_afterwards_and_its_work_finishes(at_versi
 
     stage.migrate()
 
-    assert [sql.rows(view) for view in VIEWS] == views
+    for view, before in zip(VIEWS, views, strict=True):  # a view may gain columns at its end
+        assert [row[: len(before[0])] for row in sql.rows(view)] == before
     for table, before in rows.items():
         kept = before[0].keys() - REPLACED.get(table, set())
         old_rows, new_rows = (

@@ -31,6 +31,8 @@ CALLS = [
     "queue_stats('{default}', 100, 10)",
     "queues_with_work('{default}')",
     """known_jobs('[{"queue": "default", "names": []}]', '{10}', 10)""",
+    "waits(ARRAY(SELECT id FROM queueworker.job))",
+    "held_jobs('{default}', 100, 100, 10)",
     "workloads()",
     "pools()",
     "coverage('{}', 10)",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
@@ -42,7 +42,7 @@ class Overview:
 def overview(seen: Overview) -> list[RenderableType]:
     if not seen.queues:
         return [text("No jobs and no workers yet. Start a worker with `queueworker work APP`.")]
-    parts: list[RenderableType] = [_queues(seen.queues), "", _capacity(seen.workers)]
+    parts: list[RenderableType] = [_queues(seen.queues), *_held(seen.queues), "", _capacity(seen.workers)]
     parts += [text(f"{no_worker(queue)}.", "yellow") for queue in seen.queues if queue.status == "no_worker"]
     if seen.failures:
         rows: list[list[Cell]] = [
@@ -61,16 +61,27 @@ def _queues(queues: Sequence[QueueInfo]) -> Table:
         unserved = text("none", "red") if queue.status == "no_worker" else number(0)
         return [
             Text.assemble(text(queue.name, "bold"), text(" paused" if queue.paused else "", "yellow")),
-            number(queue.waiting, about=queue.is_estimate(queue.waiting)),
+            number(queue.by_state["ready"], about="ready" in queue.estimated),
             format_age(queue.oldest_wait) if queue.waiting else text("-", "dim"),
             number(queue.running, "cyan"),
-            number(queue.scheduled, about=queue.is_estimate(queue.scheduled)),
-            number(queue.failed, "red", about=queue.is_estimate(queue.failed)),
+            number(queue.by_state["scheduled"], about="scheduled" in queue.estimated),
+            number(queue.failed, "red", about="failed" in queue.estimated),
             number(queue.workers) if queue.workers else unserved,
         ]
 
     figures = ["waiting", "oldest", "running", "scheduled", "failed", "workers"]
     return table(["queue", *figures], map(row, queues), right=figures, cut=["queue"])
+
+
+def _held(queues: Sequence[QueueInfo]) -> Iterator[Text]:
+    for queue in queues:
+        shares = {
+            f"{queue.parked:,} waiting for a limit": queue.parked,
+            f"{queue.prefetched:,} of the running only prefetched": queue.prefetched,
+            f"{queue.dependent:,} scheduled after other jobs": queue.dependent,
+        }
+        if said := [share for share in shares if shares[share]]:
+            yield text(f"{queue.name} has {', '.join(said)}.", "dim")
 
 
 def _capacity(workers: Sequence[WorkerInfo]) -> Text:

@@ -18,7 +18,7 @@ from queueworker.storage.connections.sources import Dsn
 from queueworker.units import counted
 
 if TYPE_CHECKING:
-    from queueworker.control import Changes, Control
+    from queueworker.control import Changes, Control, Preview
     from queueworker.storage.people.commands import Action
 
 _EXPLAINED = 10
@@ -52,12 +52,14 @@ def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> Non
     from queueworker.cli import display, job_views
     from queueworker.control.warnings import SEARCH_SCOPE
 
+    control = connect(dsn)
     with display.busy("Searching"):
-        page = connect(dsn).page(limit=limit, **options)
+        page = control.page(limit=limit, **options)
+        reasons = control.explain_all(job.id for job in page.jobs if not job.finished_at)
     if as_json:
-        print_json(page.jobs)
+        print_json(job_views.listing_as_json(page.jobs, reasons))
     elif page.jobs:
-        display.show(job_views.listing(page.jobs))
+        display.show(job_views.listing(page.jobs, reasons))
     elif not page.before:
         display.hint("No job matches.")
     if options["search"] and not as_json:
@@ -68,7 +70,9 @@ def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> Non
             f"go on with --before {page.before}, narrow it with --state, or raise --timeout"
         )
     if page.before and not as_json:
-        display.hint(f"These are the newest {limit:,}; --limit shows more, and --before {page.before} goes on.")
+        total = control.tally(**{name: value for name, value in options.items() if name not in ("before", "timeout")})
+        shown = f"{limit:,}" if options["before"] else f"the newest {limit:,}"
+        display.hint(f"These are {shown} of {total}; --limit shows more, and --before {page.before} goes on.")
 
 
 @jobs.command()
@@ -77,14 +81,15 @@ def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> Non
 @json_option
 @dsn_option
 def show(job_id: int, full: bool, as_json: bool, dsn: Dsn | None) -> None:
-    """Show a job's arguments, runs and error."""
+    """Show why a job waits, and its pipeline, arguments, runs and error."""
     from queueworker.cli import display, job_views
 
-    job = connect(dsn).get(job_id)
+    control = connect(dsn)
+    job, why = control.get(job_id), control.explain(job_id)
     if as_json:
-        print_json(job_views.as_json(job))
+        print_json(job_views.as_json(job, why))
         return
-    display.show(*job_views.page(job, full=full))
+    display.show(*job_views.page(job, why, control.pipeline(job_id), full=full))
     if job.state == "failed":
         click.echo(err=True)
         display.hint(f"Run it again with `queueworker jobs retry {job.id}`.")
@@ -108,22 +113,26 @@ def _add_change(action: Action, help: str) -> None:
         if ids and dry_run:
             raise InvalidSetting("--dry-run counts what filters select; leave out the ids, or use `jobs show`")
         control = connect(dsn)
-        chosen = ids or _preview(control, action, filter)
+        preview = None if ids else _preview(control, action, filter)
+        chosen = preview.ids if preview else ids
+        others = control.consequences(action, preview.in_pipelines if preview else ids)
         if dry_run and as_json:
-            print_json({"count": len(chosen)})
+            print_json({"count": len(chosen)} | ({"others": others} if others.summary else {}))
         elif dry_run:
-            click.echo(f"This would {_describe(action, len(chosen), filter)}.")
+            click.echo(f"This would {_describe(action, len(chosen), filter)}. {others.summary}".strip())
         else:
+            if others.summary:
+                click.echo(others.summary, err=True)
             if chosen and not ids and not yes:
                 confirm(_describe(action, len(chosen), filter))
             _report(control, action, _apply(control, action, chosen, filter), as_json)
 
 
-def _preview(control: Control, action: Action, filter: dict[str, Any]) -> Sequence[int]:
+def _preview(control: Control, action: Action, filter: dict[str, Any]) -> Preview:
     from queueworker.cli import display
 
     with display.busy("Counting"):
-        return control.preview(action, **filter).ids
+        return control.preview(action, **filter)
 
 
 def _describe(action: Action, count: int, filter: dict[str, Any]) -> str:

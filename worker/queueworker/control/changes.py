@@ -30,6 +30,7 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
 class Preview:
     ids: Sequence[int]  # newest first
     before: int | None  # where to go on, or None at the end
+    in_pipelines: Sequence[int] = ()  # those of the ids that `consequences` needs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,14 +51,18 @@ def preview(
         example = f"state={APPLIES_TO[action][0]!r}"
         raise InvalidSetting(f"say which jobs to {verb(action)}, by id or with a filter such as {example}")
     ids = array("q")  # a fifth of a list's memory, and there may be millions
+    in_pipelines = array("q")
     while before and selection.states:
-        found, before = pool.call(browse.matching_ids, selection, before)
-        ids.extend(found)
+        found = pool.call(browse.matching_ids, selection, before)
+        ids.extend(found.ids)
+        in_pipelines.extend(found.in_pipelines)
+        before = found.before
         if limit and len(ids) > limit:
-            return Preview(ids[:limit], ids[limit - 1])
+            oldest = ids[limit - 1]
+            return Preview(ids[:limit], oldest, [job_id for job_id in in_pipelines if job_id >= oldest])
         if len(ids) == limit or time.monotonic() > deadline:
-            return Preview(ids, before)
-    return Preview(ids, None)
+            return Preview(ids, before, in_pipelines)
+    return Preview(ids, None, in_pipelines)
 
 
 def apply(
@@ -88,7 +93,7 @@ def apply(
 def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence[int]) -> dict[int, str]:
     reasons = dict.fromkeys(skipped, NO_SUCH_JOB)
     for chunk in _chunks(skipped):
-        matching, _ = pool.call(browse.matching_ids, dataclasses.replace(selection, ids=chunk), NEWEST)
+        matching = pool.call(browse.matching_ids, dataclasses.replace(selection, ids=chunk), NEWEST).ids
         for job in pool.call(browse.page, Selection(ids=chunk), NEWEST, CHUNK).jobs:
             if action == "run_now" and job.state == "ready":
                 reasons[job.id] = f"it is due already, and waits for {'its limit' if job.held_for else 'a worker'}"

@@ -3,17 +3,22 @@ import builtins
 import math
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import msgspec
 from msgspec import UNSET
 
-from queueworker.control import changes, notices
+from queueworker.control import changes, consequences, notices, pipelines
 from queueworker.control.by_name import CallOptions, job_by_name
 from queueworker.control.changes import Changes, OnProgress, Preview
+from queueworker.control.consequences import Consequences
 from queueworker.control.doctor import Finding, examine
+from queueworker.control.explanations import Explanation, explain_state, explain_wait
 from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
+from queueworker.control.pipelines import Chain
+from queueworker.control.tallies import Tally, tally
 from queueworker.control.visits import Visits
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
 from queueworker.rules.models import load_model
@@ -21,7 +26,7 @@ from queueworker.rules.names import check_queue
 from queueworker.rules.new_job import Enqueued
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.connections.sources import Dsn
-from queueworker.storage.people import browse, commands
+from queueworker.storage.people import browse, commands, waits
 from queueworker.storage.people.browse import NEWEST, BatchInfo, JobInfo, JobSummary, Page
 from queueworker.storage.people.commands import Action
 from queueworker.storage.producers.enqueue import insert
@@ -56,6 +61,27 @@ class Control:
             return job
         raise NotFound(f"there is no job {job_id}; if it succeeded, it may have been pruned")
 
+    def explain(self, job_id: int) -> Explanation:
+        """Why the job waits. If it does not, `.reason` is None and `.summary` says what it does instead."""
+        while not (found := self.explain_all([job_id])):
+            if (job := self.get(job_id)).state not in ("scheduled", "ready"):  # else its run ended in between
+                return explain_state(job)
+        return found[job_id]
+
+    def explain_all(self, ids: Iterable[int]) -> dict[int, Explanation]:
+        """For those of these jobs that wait, with one query."""
+        wanted = {check_id(job_id) for job_id in ids}
+        found = self._call(waits.waits, wanted) if wanted else []
+        now = datetime.now(UTC)
+        return {wait.id: explain_wait(wait, now) for wait in found}
+
+    def pipeline(self, job_id: int) -> Chain | None:
+        """The steps around the job, with a few members of each batch. None for a job that stands alone."""
+        return self._call(pipelines.draw, check_id(job_id))
+
+    def batch_pipeline(self, batch_id: int) -> Chain | None:
+        return self._call(pipelines.draw, -check_id(batch_id))
+
     def page(
         self, *, before: int | None = None, limit: int = 100, timeout: Duration | None = 0, **filter: Unpack[Filter]
     ) -> Page:
@@ -75,9 +101,17 @@ class Control:
         selection, count = select(filter), 0
         before: int | None = NEWEST
         while before:
-            ids, before = self._call(browse.matching_ids, selection, before)
-            count += len(ids)
+            found = self._call(browse.matching_ids, selection, before)
+            count, before = count + len(found.ids), found.before
         return count
+
+    def tally(self, **filter: Unpack[Filter]) -> Tally:
+        """A `count` that is quick on any database, and says whether it is exact."""
+        return tally(self._pool, self.fleet, select(filter))
+
+    def consequences(self, action: Action, ids: Sequence[int]) -> Consequences:
+        """How many other jobs would change with these, because they are in the same pipelines."""
+        return self._call(consequences.forecast, action, ids)
 
     def preview(
         self,

@@ -1,16 +1,17 @@
 """The view from above: queues, workers, schedules, and how things have been going."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from queueworker.control.filters import check_limit
+from queueworker.control.listed_counts import ListedCounts
 from queueworker.errors import NotFound
 from queueworker.rules.health import QueueStatus, queue_status
 from queueworker.rules.schedules import check_schedule_name
 from queueworker.rules.search import search_pattern
 from queueworker.storage.connections.pool import Pool
-from queueworker.storage.figures.stats import EXACT_UP_TO, QueueStats, exact_up_to, queue_stats
-from queueworker.storage.people import failures, fleet
+from queueworker.storage.figures.stats import EXACT_UP_TO, QueueStats, exact_up_to
+from queueworker.storage.people import failures, fleet, waits
 from queueworker.storage.people.failures import FailureGroup, Failures
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schedules import listing, ticks
@@ -23,7 +24,7 @@ from queueworker.units import Duration, parse_duration
 
 @dataclass(frozen=True, kw_only=True)
 class QueueInfo(QueueStats):
-    """Large counts are estimates; see `storage.figures.stats`."""
+    """`waiting` is what more workers could start now. `by_state` has the lengths of the lists of jobs."""
 
     name: str
     workers: int  # that take jobs from it
@@ -31,6 +32,11 @@ class QueueInfo(QueueStats):
     overdue_schedule: bool = False
     status: QueueStatus = "idle"
     exact_up_to: int = EXACT_UP_TO
+    parked: int = 0  # ready jobs that wait for a limit
+    dependent: int = 0  # scheduled jobs that wait for other jobs
+    prefetched: int = 0  # at least so many of the running jobs wait in a worker for one of its processes
+    by_state: dict[str, int] = field(default_factory=dict)  # ready, running, scheduled and failed
+    estimated: tuple[str, ...] = ()  # the states whose counts are estimates
 
     def is_estimate(self, count: int) -> bool:
         return count > self.exact_up_to
@@ -46,7 +52,8 @@ class Fleet:
 
     def queues(self) -> list[QueueInfo]:
         names = self.queue_names()
-        stats = self._call(queue_stats, names)
+        stats, held = self._call(waits.counts, names)
+        listed = ListedCounts(held, exact_up_to(len(names)))
         overdue = self._call(listing.overdue_queues, names)
         taking, stopping = self._call(fleet.workers_by_queue)
 
@@ -55,6 +62,7 @@ class Fleet:
             needs_worker = bool(counts.waiting or counts.running or name in overdue)
             return QueueInfo(
                 **vars(counts),
+                **listed.of(name, counts),
                 name=name,
                 workers=taking[name],
                 stopping_workers=stopping[name],

@@ -6,6 +6,8 @@ from itertools import accumulate
 
 import msgspec
 
+from queueworker.storage.people.browse import BatchInfo
+
 PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "run_now": "Brought forward"}
 _DEEPEST_INDENTED = 50
 
@@ -28,6 +30,26 @@ def format_age(seconds: float) -> str:
 def relative(moment: datetime) -> str:
     seconds = round((moment - datetime.now(UTC)).total_seconds())
     return f"in {format_age(seconds)}" if seconds > 0 else f"{format_age(-seconds)} ago"
+
+
+def batch_counts(batch: BatchInfo) -> dict[str, int]:
+    """Its members by how they have ended, without the zeros."""
+    ended = {"succeeded": batch.succeeded, "failed": batch.failed, "cancelled": batch.cancelled}
+    counts = ended | {"unfinished": batch.total - sum(ended.values())}
+    return {label: count for label, count in counts.items() if count}
+
+
+def why_cancelled(batch: BatchInfo) -> str:
+    """Empty unless it was."""
+    if not batch.cancelled_at:
+        return (
+            "Cancelled, because what it waited for did not succeed." if batch.awaited in ("failed", "cancelled") else ""
+        )
+    if batch.allowed_failures is not None and batch.failed > batch.allowed_failures:
+        return f"Cancelled, because {batch.failed:,} failed and it allows {batch.allowed_failures:,}."
+    if batch.cancelled_by == "allowed_failures":
+        return "Cancelled, because a batch around it had too many failures."
+    return "Cancelled on request."
 
 
 def indented(json: str, indent: int = 2) -> str:

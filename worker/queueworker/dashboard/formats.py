@@ -1,8 +1,9 @@
 """Numbers, times and JSON as people read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from queueworker.control.fleet import QueueInfo
 from queueworker.control.formats import format_age, indented, relative
 from queueworker.units import counted
 
@@ -17,6 +18,12 @@ def figure(number: float) -> str:
     if number >= 999_500:
         return f"{number / 1e6:.1f}M"
     return f"{number / 1e3:.0f}k" if number >= 100_000 else f"{number:,.0f}"
+
+
+def tallied(queues: Sequence[QueueInfo], state: str) -> str:
+    """The jobs of these queues in that state, marked if it is an estimate."""
+    count = sum(queue.by_state[state] for queue in queues)
+    return f"~{figure(count)}" if any(state in queue.estimated for queue in queues) else f"{count:,}"
 
 
 def rate(number: float) -> str:
@@ -52,4 +59,16 @@ def excerpt(json: str) -> str:
     return pretty if len(pretty) < 5 * SHOWN_CHARS else json  # deep nesting is mostly indentation
 
 
-FILTERS: list[Callable[..., object]] = [figure, rate, counted, duration, relative, utc, size, words, is_cut, excerpt]
+FILTERS: list[Callable[..., object]] = [
+    figure,
+    tallied,
+    rate,
+    counted,
+    duration,
+    relative,
+    utc,
+    size,
+    words,
+    is_cut,
+    excerpt,
+]

@@ -7,6 +7,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from queueworker.control import Tally
+from queueworker.control.changes import APPLIES_TO
 from queueworker.control.filters import STATES
 from queueworker.dashboard.charts import Trends
 from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, pack_ids, path_id, text
@@ -47,14 +49,34 @@ def jobs(request: Request) -> Response:
     filter = filter_of(request)
     if by_id := re.fullmatch(r"#([0-9]{1,18})", (filter.get("search") or "").strip()):
         return redirect(request, f"/jobs/{by_id[1]}")
-    before = number(request, "before")
-    page = control_of(request).page(before=before, limit=PAGE_SIZE, timeout=LIST_SECONDS, **filter)
+    control, before = control_of(request), number(request, "before")
+    page = control.page(before=before, limit=PAGE_SIZE, timeout=LIST_SECONDS, **filter)
     partial = page.before and len(page.jobs) < PAGE_SIZE
-    return render(request, "jobs.html", page=page, partial=partial, before=before, filter=filter, states=STATES)
+    if before or (page.before and not filter.get("search")):
+        tally = control.tally(**filter)
+    else:  # the page has all of them, or counting would repeat its search
+        tally = Tally(len(page.jobs), "at least" if page.before else "exact")
+    return render(
+        request,
+        "jobs.html",
+        page=page,
+        partial=partial,
+        tally=tally,
+        reasons=control.explain_all(job.id for job in page.jobs if not job.finished_at),
+        before=before,
+        filter=filter,
+        states=STATES,
+    )
 
 
 def job(request: Request) -> Response:
-    return render(request, "job.html", job=control_of(request).get(path_id(request)))
+    control = control_of(request)
+    job = control.get(path_id(request))
+    pipeline = control.pipeline(job.id)
+    actions = [action for action, states in APPLIES_TO.items() if job.state in states]
+    others = {action: control.consequences(action, [job.id]).summary if pipeline else "" for action in actions}
+    why = control.explain_all([job.id]).get(job.id)
+    return render(request, "job.html", job=job, why=why, pipeline=pipeline, others=others)
 
 
 def download(request: Request) -> Response:
@@ -77,8 +99,10 @@ def confirm(request: Request) -> Response:
     action, filter = action_of(request), filter_of(request)
     before = number(request, "before")
     preview = control_of(request).preview(action, before=before, limit=MOST_CONFIRMED, timeout=COUNT_SECONDS, **filter)
-    ids = pack_ids(preview.ids)
-    return render(request, "confirm.html", action=action, filter=filter, before=before, preview=preview, ids=ids)
+    ids, others = pack_ids(preview.ids), control_of(request).consequences(action, preview.in_pipelines).summary
+    return render(
+        request, "confirm.html", action=action, filter=filter, before=before, preview=preview, ids=ids, others=others
+    )
 
 
 def workers(request: Request) -> Response:
@@ -99,6 +123,11 @@ def batches(request: Request) -> Response:
     return render(request, "batches.html", batches=found[:PAGE_SIZE], older=older)
 
 
+def batch(request: Request) -> Response:
+    control, batch_id = control_of(request), path_id(request)
+    return render(request, "batch.html", batch=control.batch(batch_id), pipeline=control.batch_pipeline(batch_id))
+
+
 ROUTES = [
     Route("/", overview),
     Route("/queues", queues),
@@ -110,4 +139,5 @@ ROUTES = [
     Route("/workers", workers),
     Route("/schedules", schedules),
     Route("/batches", batches),
+    Route("/batches/{id}", batch),
 ]

@@ -35,9 +35,9 @@ def exact_up_to(queues: int) -> int:
     return min(EXACT_UP_TO, EXACT_IN_ALL // max(queues, 1))
 
 
-def queue_stats(database: Database, queues: Collection[str]) -> dict[str, QueueStats]:
+def queue_stats(database: Database, queues: Collection[str], pages: int | None = None) -> dict[str, QueueStats]:
     if not queues:
         return {}
-    params = literals.array(list(queues)), exact_up_to(len(queues)), SAMPLE_PAGES
+    params = literals.array(list(queues)), exact_up_to(len(queues)), pages or SAMPLE_PAGES
     with one_snapshot(database):
         return ask(database, dict[str, QueueStats], "queue_stats", *params)

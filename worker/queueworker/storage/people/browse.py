@@ -23,6 +23,7 @@ from queueworker.storage.people.selection import (
 
 NEWEST = 2**63 - 1
 PREVIEW_CHARS = 200
+LISTED_RUNS = 100
 # Most filters have no index, which would slow every job down. So one page looks at this many jobs at most.
 WINDOW = 100_000
 # Fewer with a filter that reads errors or arguments, which costs ten times as much for each job.
@@ -53,6 +54,15 @@ class JobSummary(Struct, frozen=True):
     args_preview: str
     error_summary: str | None
     error_type: str | None  # the class of the exception that failed it
+    cancelling: bool  # it has been cancelled, and runs until its worker has stopped it
+    last_outcome: str | None  # of an unfinished job's last run
+
+    @property
+    def error_is_fault(self) -> bool:
+        """False where the error only says that a run was released, interrupted or cancelled, or is a note."""
+        if self.finished_at:
+            return self.state == "failed"
+        return self.last_outcome not in (None, "released", "interrupted", "cancelled")
 
 
 class RunInfo(Struct, frozen=True):
@@ -81,13 +91,19 @@ class JobInfo(JobSummary, frozen=True):
     error: str | None
     args_json: str
     result_json: str | None
-    runs: list[RunInfo]
+    runs: list[RunInfo]  # the last LISTED_RUNS, oldest first
+    earlier_runs: int  # how many that leaves out
     checkpoints: list[CheckpointInfo]  # oldest first
     meta: dict[str, str]
     # As its call gave them, with durations in seconds. None leaves it to the job.
     timeout: float | None
     tries: int | None
     expires: float | None
+
+    @property
+    def run_count(self) -> int:
+        """All its runs. `attempts` leaves out those that cost no try, and starts again after a retry by hand."""
+        return self.earlier_runs + len(self.runs) + (self.state in ("running", "succeeded"))
 
     @property
     def saved(self) -> Any:
@@ -113,6 +129,12 @@ class Page(Struct, frozen=True):
     before: int | None  # where to go on, or None at the end
 
 
+class Matches(Struct, frozen=True):
+    ids: list[int]  # newest first
+    in_pipelines: list[int]  # those of them that are
+    before: int | None  # where to go on, or None at the end
+
+
 class BatchInfo(Struct, frozen=True):
     id: int
     name: str | None
@@ -124,6 +146,8 @@ class BatchInfo(Struct, frozen=True):
     created_at: datetime
     cancelled_at: datetime | None
     finished_at: datetime | None
+    cancelled_by: str | None  # "allowed_failures" or "cancel_batch"
+    awaited: str  # how the step before it has ended, or "pending"; without one, "succeeded"
 
     @property
     def progress(self) -> float:
@@ -136,7 +160,11 @@ _RUN_AT = "greatest(least(run_at, '9999-12-30'), '0001-01-03')"
 _SUMMARY = f"""
     id, name, queue, state, attempts, priority, failure_reason, created_at, {_RUN_AT}, started_at, finished_at, worker,
     peak_memory, memory_limit, unique_key, held_for, batch_id, next_id, progress, progress_note,
-    substr({CHEAP_ARGS}, 1, {PREVIEW_CHARS}), {ERROR_SUMMARY}, {ERROR_TYPE}
+    substr({CHEAP_ARGS}, 1, {PREVIEW_CHARS}), {ERROR_SUMMARY}, {ERROR_TYPE},
+    state = 'running' AND (SELECT cancel_requested FROM queueworker.job WHERE id = any_job.id),
+    CASE WHEN NOT finished THEN (
+        SELECT outcome FROM queueworker.run WHERE job_id = any_job.id ORDER BY run.finished_at DESC LIMIT 1
+    ) END
 """
 
 
@@ -154,10 +182,10 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
         return None
     runs = database.query(
         """
-        SELECT outcome, error, worker, started_at, finished_at, peak_memory, memory_limit FROM queueworker.run
-        WHERE job_id = %s ORDER BY finished_at DESC LIMIT 100
+        SELECT outcome, error, worker, started_at, finished_at, peak_memory, memory_limit, count(*) OVER ()
+        FROM queueworker.run WHERE job_id = %s ORDER BY finished_at DESC LIMIT %s
         """,
-        (job_id,),
+        (job_id, LISTED_RUNS),
     )
     saved = database.query(
         "SELECT nullif(name, %s::text), saved_at, value FROM queueworker.checkpoint WHERE job_id = %s ORDER BY 2",
@@ -170,7 +198,8 @@ def get_job(database: Reader, job_id: int) -> JobInfo | None:
         """,
         (job_id, job_id),
     )
-    fields: list[Any] = [*rows[0], [RunInfo(*run) for run in reversed(runs)], [CheckpointInfo(*row) for row in saved]]
+    listed, earlier = [RunInfo(*run[:-1]) for run in reversed(runs)], runs[0][-1] - len(runs) if runs else 0
+    fields: list[Any] = [*rows[0], listed, earlier, [CheckpointInfo(*row) for row in saved]]
     return JobInfo(*fields, **given_options(meta))
 
 
@@ -188,19 +217,31 @@ def page(database: Database, selection: Selection, before: int, limit: int) -> P
     return Page(jobs, jobs[-1].id if len(rows) > limit else params["edge"] or None)
 
 
-def matching_ids(database: Database, selection: Selection, before: int) -> tuple[list[int], int | None]:
-    """The ids in one window, newest first, and where to go on."""
+def matching_ids(database: Database, selection: Selection, before: int) -> Matches:
+    """Those in one window."""
     params = _window(database, selection, before)
-    [(ids,)] = database.query(
-        f"SELECT json_agg(id ORDER BY id DESC)::text FROM queueworker.any_job WHERE {MATCHES}", params
+    [(ids, in_pipelines)] = database.query(
+        f"""
+        SELECT json_agg(id ORDER BY id DESC)::text, (json_agg(id) FILTER (WHERE in_pipeline))::text
+        FROM queueworker.any_job WHERE {MATCHES}
+        """,
+        params,
     )
-    return msgspec.json.decode(ids or "[]"), params["edge"] or None
+    return Matches(msgspec.json.decode(ids or "[]"), msgspec.json.decode(in_pipelines or "[]"), params["edge"] or None)
+
+
+def count_in_window(database: Database, selection: Selection) -> tuple[int, bool]:
+    """How many of the newest window's jobs match, and whether that window holds all jobs."""
+    params = _window(database, selection, NEWEST)
+    [(count,)] = database.query(f"SELECT count(*) FROM queueworker.any_job WHERE {MATCHES}", params)
+    return count, not params["edge"]
 
 
 def batches(database: Database, before: int, limit: int) -> list[BatchInfo]:
     rows = database.query(
         """
-        SELECT id, name, total, succeeded, failed, cancelled, allowed_failures, created_at, cancelled_at, finished_at
+        SELECT id, name, total, succeeded, failed, cancelled, allowed_failures, created_at, cancelled_at, finished_at,
+               cancelled_by, awaited
         FROM queueworker.batch WHERE id < %s::bigint ORDER BY id DESC LIMIT %s
         """,
         (before, limit),

@@ -57,6 +57,7 @@ _QUEUES = f"""
 WITH RECURSIVE
     {_distinct_queues("due", "queueworker.job WHERE waits_for IS NULL")},
     {_distinct_queues("timed", "queueworker.job WHERE waits_for = 'time'")},
+    {_distinct_queues("dependent", "queueworker.job WHERE nullif(waits_for, 'time') <> 'limit'")},
     {_distinct_queues("failed", "queueworker.finished_job WHERE state = 'failed'")},
     {_distinct_queues("active", "queueworker.activity WHERE true")},
     {_distinct_queues("ticking", "queueworker.schedule WHERE true")}
@@ -65,6 +66,8 @@ SELECT q FROM (
     UNION (SELECT q FROM failed LIMIT %(limit)s) UNION (SELECT q FROM active LIMIT %(limit)s)
     UNION SELECT unnest(queues) COLLATE "C" FROM queueworker.worker WHERE expires_at > now()
     UNION SELECT queue FROM queueworker.paused_queue
+    UNION (SELECT q FROM dependent LIMIT %(limit)s)
+    UNION (SELECT queue FROM queueworker.job WHERE waits_for = 'limit' ORDER BY limit_key LIMIT 10000)
     UNION (SELECT q FROM ticking LIMIT %(limit)s)
 ) AS known WHERE q IS NOT NULL ORDER BY q LIMIT %(limit)s
 """

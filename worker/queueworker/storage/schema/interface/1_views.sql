@@ -60,13 +60,13 @@ SELECT false AS finished, j.id, j.name, j.queue, j.args,
        CASE WHEN j.next_key IS NOT NULL THEN 'predecessor' ELSE nullif(j.waits_for, 'time') END AS held_for,
        CASE WHEN j.occasion IS NULL THEN j.batch_id END AS batch_id, CASE WHEN j.next_id > 0 THEN j.next_id END AS next_id,
        j.progress, j.progress_note,
-       NULL::text AS result
+       NULL::text AS result, num_nonnulls(j.batch_id, j.after_id, j.next_id) > 0 AS in_pipeline
 FROM queueworker.job j
 UNION ALL
 SELECT true, id, name, queue, args, state, attempts, failure_reason, error, run_at, created_at, started_at,
        finished_at, priority, unique_key, worker, peak_memory, memory_limit,
        NULL::text COLLATE "C", CASE WHEN occasion IS NULL THEN batch_id END, CASE WHEN next_id > 0 THEN next_id END, NULL::real,
-       NULL::text, result
+       NULL::text, result, num_nonnulls(batch_id, after_id, next_id) > 0
 FROM queueworker.finished_job;
 
 CREATE OR REPLACE VIEW queueworker.jobs AS

@@ -10,16 +10,16 @@ BEGIN
 END $$;
 
 -- waiting -> running, for jobs that this transaction has locked.
-CREATE FUNCTION routine.start(p_claim bigint, p_worker text, p_queue text, p_tids tid[], p_ids bigint[]) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION routine.start(p_claim bigint, p_worker text, p_queue text, p_tids tid[], p_ids bigint[], p_prefetches boolean)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE queueworker.job
     SET claim_id = p_claim,
         unique_key = CASE WHEN unique_key IS NOT NULL AND name <> ALL ((SELECT routine.unique_until_started(p_worker))::text[])
                           THEN unique_key END
     WHERE ctid = ANY (p_tids);
-    INSERT INTO queueworker.claim (id, claimed_at, worker_id, queue, job_ids, remaining)
-    VALUES (p_claim, clock_timestamp(), p_worker, p_queue, p_ids, cardinality(p_ids));
+    INSERT INTO queueworker.claim (id, claimed_at, worker_id, queue, job_ids, remaining, prefetches)
+    VALUES (p_claim, clock_timestamp(), p_worker, p_queue, p_ids, cardinality(p_ids), p_prefetches);
 END $$;
 
 -- For a claim that has locked these rows and found some that are not lined up. There are usually more behind.
@@ -105,6 +105,7 @@ DECLARE
     v_choice routine.choice;
     v_began timestamptz;
     v_has_checks boolean;
+    v_prefetches boolean;
     v_next record;
     v_queue text;
     v_last record;
@@ -153,9 +154,10 @@ BEGIN
         PERFORM routine.line_up_head(v_queue, (v_next.head).lane, v.tids, v_choice.marks);
         status.ask_again_in := 0;
     ELSIF v.taken > 0 THEN
-        PERFORM routine.start(p_claim, p_worker, v_queue, v.tids, v.ids);
+        v_prefetches := v.taken > p_room.free AND 'prefetch' = ANY (v.modes);
+        PERFORM routine.start(p_claim, p_worker, v_queue, v.tids, v.ids, v_prefetches IS TRUE);
         IF v.limited THEN
-            PERFORM routine.count_starts(v.ids, v.taken > p_room.free AND 'prefetch' = ANY (v.modes));
+            PERFORM routine.count_starts(v.ids, v_prefetches);
         END IF;
         SELECT name, priority, turn, routine.place(turn, run_at) AS place, id INTO v_last FROM queueworker.job WHERE id = v.ids[v.taken];
         IF v_last.turn IS NOT NULL THEN

@@ -1,0 +1,92 @@
+"""The facts about why jobs wait. It goes through interface/9_waits.sql. Times are seconds from now."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from msgspec import Struct
+
+from queueworker.storage.connections import literals
+from queueworker.storage.connections.database import Database
+from queueworker.storage.connections.snapshot import one_snapshot
+from queueworker.storage.figures.stats import QueueStats, exact_up_to, queue_stats
+from queueworker.storage.schema.interface_calls import ask
+
+MOST_AHEAD = 10_000
+# Fewer than the autoscaler reads, because someone is waiting for the page.
+SAMPLE_PAGES = 1000
+
+
+class Workers(Struct, frozen=True):
+    """The live workers of a job's queue."""
+
+    taking: int = 0  # that take jobs, of whatever names
+    able: int = 0  # that would take this job
+    halted: int = 0  # that know its name, and withhold it because it fails in their release
+    stopping: int = 0  # that know its name, and take no more jobs
+
+
+class Room(Struct, frozen=True):
+    """A job's limits, and what its key has left of them."""
+
+    concurrency: int | None = None
+    rate_count: int | None = None
+    rate_window: float | None = None
+    group: str | None = None
+    key: dict[str, str | None] = {}  # the start of each value as JSON, unless the arguments are too large to read
+    places: int | None = None
+    starts: int | None = None
+    holders: list[int] = []  # some of the running jobs, if no place is left
+    next_start_in: float | None = None
+    ahead: int | None = None  # in its line, up to MOST_AHEAD; only for a parked job that was asked about alone
+
+
+class Awaited(Struct, frozen=True):
+    """The job or batch that a dependent job waits for."""
+
+    job_id: int | None = None
+    batch_id: int | None = None
+    name: str | None = None
+    state: str | None = None
+    members: int = 0
+    ended: int = 0
+    occasion: str | None = None  # if it is a completion job of that batch
+
+
+class Wait(Struct, frozen=True):
+    id: int
+    name: str
+    queue: str
+    workers: Workers
+    waits_for: str | None = None
+    due_in: float = 0
+    expires: float | None = None  # after it is due
+    paused: bool = False
+    isolate: bool = False
+    attempts: int = 0
+    last_outcome: str | None = None
+    debounce: float | None = None
+    debounce_ends_in: float | None = None
+    twin_id: int | None = None  # of a successor: the job that has its unique key
+    awaited: Awaited | None = None
+    room: Room | None = None
+
+
+class Held(Struct, frozen=True):
+    """`successors` are those whose time has come. They and the expired jobs need a worker, but are not ready."""
+
+    queue: str
+    kind: Literal["parked", "dependent", "expired", "successors", "prefetched"]
+    jobs: int
+    estimated: bool
+
+
+def waits(database: Database, ids: Collection[int]) -> list[Wait]:
+    with one_snapshot(database):
+        return ask(database, list[Wait], "waits", literals.array(list(ids)))
+
+
+def counts(database: Database, queues: Collection[str]) -> tuple[dict[str, QueueStats], list[Held]]:
+    """Both from one moment, so that they can be added."""
+    params = literals.array(list(queues)), exact_up_to(len(queues)), exact_up_to(1), SAMPLE_PAGES
+    with one_snapshot(database):
+        return queue_stats(database, queues, SAMPLE_PAGES), ask(database, list[Held], "held_jobs", *params)
