@@ -71,6 +71,7 @@ def parameters(selection: Selection) -> dict[str, Any]:
         "ids": None if selection.ids is None else literals.array(selection.ids),
         "states": None if selection.states is None else literals.array(selection.states),
         "finished": finished.pop() if len(finished) == 1 else None,
-        "unsuccessful": bool(states) and states <= {"failed", "cancelled"},
+        # Never both: the planner would take them as independent, expect few rows, and choose the wrong index.
+        "unsuccessful": states == {"failed", "cancelled"},
         "ended_as": min(states) if states in ({"failed"}, {"cancelled"}) else None,
     }
