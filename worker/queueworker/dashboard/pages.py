@@ -19,7 +19,7 @@ from queueworker.storage.people.failures import GROUPED
 
 PAGE_SIZE = 50
 # What one question of a bulk change covers. Older jobs get a question of their own.
-MOST_CONFIRMED = 100_000
+MOST_CONFIRMED = 25_000
 COUNT_SECONDS = 2.0
 LIST_SECONDS = 0.07
 SPANS = ("10m", "1h", "6h", "24h")
