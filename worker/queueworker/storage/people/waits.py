@@ -12,6 +12,7 @@ from queueworker.storage.figures.stats import QueueStats, exact_up_to, queue_sta
 from queueworker.storage.schema.interface_calls import ask
 
 MOST_AHEAD = 10_000
+_CHUNK = 5000  # keeps the statements of a very long list well within their deadline
 # Fewer than the autoscaler reads, because someone is waiting for the page.
 SAMPLE_PAGES = 1000
 
@@ -81,8 +82,10 @@ class Held(Struct, frozen=True):
 
 
 def waits(database: Database, ids: Collection[int]) -> list[Wait]:
+    wanted = sorted(ids)
+    chunks = (literals.array(wanted[first : first + _CHUNK]) for first in range(0, len(wanted), _CHUNK))
     with one_snapshot(database):
-        return ask(database, list[Wait], "waits", literals.array(list(ids)))
+        return [wait for chunk in chunks for wait in ask(database, list[Wait], "waits", chunk)]
 
 
 def counts(database: Database, queues: Collection[str]) -> tuple[dict[str, QueueStats], list[Held]]:
