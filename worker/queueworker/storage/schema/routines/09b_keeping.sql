@@ -22,8 +22,7 @@ BEGIN
         OR EXISTS (SELECT FROM queueworker.finished_job WHERE id = p_part AND state <> 'succeeded');
 END $$;
 
--- Whether a job may yet read the members of this batch: one of its completion jobs, the step after it, or a job that
--- reads the members of a batch around it.
+-- Whether a completion job of this batch, or the step after it, may yet read its members.
 CREATE FUNCTION routine.has_readers(p_batch bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 DECLARE
     b queueworker.batch;
@@ -32,7 +31,6 @@ BEGIN
     RETURN CASE
         WHEN b.id IS NULL THEN false
         WHEN routine.may_run(b.next_id) THEN true
-        WHEN b.occasion IS NULL AND routine.has_readers(b.parent_id) THEN true
         WHEN b.completions = '{}' THEN false
         WHEN b.finished_at IS NULL THEN true
         ELSE EXISTS (SELECT FROM queueworker.job WHERE batch_id = b.id)
@@ -40,6 +38,20 @@ BEGIN
           OR EXISTS (SELECT FROM queueworker.batch WHERE parent_id = b.id AND occasion IS NOT NULL AND routine.may_run(-id))
     END;
 END $$;
+
+-- Those of these batches that have readers, or are members of one that has. It asks once about each batch, because
+-- the answer can take a look at all that is nested in it.
+CREATE FUNCTION routine.with_readers(p_batches bigint[]) RETURNS SETOF bigint LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE outwards (given, id) AS (
+        SELECT DISTINCT id, id FROM unnest(p_batches) AS id WHERE id IS NOT NULL
+        UNION ALL
+        SELECT given, parent_id FROM outwards, LATERAL (
+            SELECT parent_id FROM queueworker.batch WHERE id = outwards.id AND parent_id IS NOT NULL AND occasion IS NULL OFFSET 0
+        ) AS parent
+    )
+    SELECT unnest(given) FROM (SELECT id, array_agg(given) AS given FROM outwards GROUP BY id OFFSET 0) AS around
+    WHERE routine.has_readers(id)
+$$;
 
 CREATE FUNCTION routine.batches_of(p_pipeline bigint) RETURNS SETOF queueworker.batch LANGUAGE sql STABLE AS $$
     SELECT * FROM queueworker.batch WHERE id = p_pipeline
@@ -73,15 +85,20 @@ CREATE FUNCTION routine.keep_needed(p_ids bigint[]) RETURNS bigint[] LANGUAGE pl
 DECLARE
     v_kept bigint[];
 BEGIN
-    WITH needed AS (
-        SELECT * FROM (
-            SELECT next_id, CASE WHEN occasion IS NULL THEN batch_id END AS member_of, state = 'succeeded' AS has_result,
-                   CASE WHEN cancelled_by <> 'cancel_batch' THEN coalesce(pipeline_id, batch_id) END AS resumes_with,
-                   CASE WHEN state = 'cancelled' THEN finished_at END AS cancelled_at, max(finished_at) AS ended, array_agg(id) AS ids
-            FROM queueworker.finished_job WHERE id = ANY (p_ids) GROUP BY 1, 2, 3, 4, 5 OFFSET 0
-        ) AS alike
-        WHERE CASE WHEN has_result THEN routine.may_run(next_id) OR routine.has_readers(member_of)
-                   ELSE resumes_with IS NOT NULL AND routine.may_resume(resumes_with) END
+    WITH alike AS (
+        SELECT next_id, CASE WHEN occasion IS NULL THEN batch_id END AS member_of, state = 'succeeded' AS has_result,
+               CASE WHEN cancelled_by <> 'cancel_batch' THEN coalesce(pipeline_id, batch_id) END AS resumes_with,
+               CASE WHEN state = 'cancelled' THEN finished_at END AS cancelled_at, max(finished_at) AS ended, array_agg(id) AS ids
+        FROM queueworker.finished_job WHERE id = ANY (p_ids) GROUP BY 1, 2, 3, 4, 5
+    ), resumable AS MATERIALIZED (
+        SELECT id FROM (SELECT DISTINCT resumes_with AS id FROM alike WHERE resumes_with IS NOT NULL OFFSET 0) AS pipelines
+        WHERE routine.may_resume(id)
+    ), read AS MATERIALIZED (
+        SELECT id FROM routine.with_readers(ARRAY(SELECT member_of FROM alike WHERE has_result)) AS id
+    ), needed AS (
+        SELECT * FROM alike
+        WHERE CASE WHEN has_result THEN member_of IN (SELECT id FROM read) OR routine.may_run(next_id)
+                   ELSE resumes_with IN (SELECT id FROM resumable) END
     ), again AS (
         INSERT INTO queueworker.expiry (expires_at, job_ids, cancelled_at)
         SELECT now() + least(greatest((now() - max(ended)) / 4, '1 s'), '1 h'), array_agg(id), cancelled_at
