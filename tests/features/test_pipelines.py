@@ -249,3 +249,23 @@ def test_mistakes_in_nesting_are_refused_before_anything_is_enqueued(jobs, contr
         running(jobs, innermost).add_members([batch([read])])
     worker.record([innermost])
     assert str(running(jobs, worker.claim()[0]).inputs()[0]) == "[" * 49 + "None" + "]" * 49
+
+
+@pytest.mark.parametrize("ended_by", ["a cancel", "a failure"])
+def test_a_batch_that_is_a_completion_job_waits_for_the_new_ending_too(jobs, control, sql, worker, ended_by):
+    report = jobs.report.prepare()
+    tidy_up = batch([report, batch([chain(report, report)])], on_finish=report)
+    batch([jobs.read.prepare(0)], on_failure=tidy_up, on_finish=tidy_up).enqueue()
+    if ended_by == "a cancel":
+        control.cancel(queue="default")
+    else:
+        worker.record(failed=worker.claim())
+    control.retry(queue="default")
+
+    [member] = worker.claim()
+    worker.record([member])
+    while claimed := worker.claim():
+        worker.record(claimed)
+
+    assert sql.states() == {"succeeded": 5}
+    assert all(info.finished_at and info.succeeded == info.total for info in control.batches())

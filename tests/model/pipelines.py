@@ -25,6 +25,7 @@ class Batch:
     place: Place
     members: dict["Job | Batch", str] = field(default_factory=dict)  # the last part of each, and how it counts
     on_failure: "Job | Batch | None" = None  # its first part
+    completions: int = 0
     awaited: str = "succeeded"
     outcome: str = "pending"
     cancelled: bool = False
@@ -71,6 +72,7 @@ class Pipelines:
         if isinstance(shape, BatchOf):
             batch = Batch(ids.get(shape.serial, -shape.serial), shape.allowed_failures, place)
             batch.awaited = "pending" if place.after else "succeeded"
+            batch.completions = len(shape.completions)
             self.batches[batch.id] = batch
             self.model.note(Case.BATCH_NESTED, place.batch)
             self.add_members(batch, shape.members, batch if place.after else None, ids)
@@ -238,6 +240,19 @@ class Pipelines:
             if not job.is_dependent and self.awaited(job.place) == "pending":
                 self.model.note(Case.HELD_BACK)
                 job.wait_again()
+        for batch in (part for part in parts if isinstance(part, Batch) and part.awaited == "succeeded"):
+            if self.awaited(batch.place) == "pending" and self._is_untouched(batch):
+                batch.awaited = "pending"
+                self.hold_back([part for part in self._waiting_for(batch) if not part.place.occasion])
+
+    def _waiting_for(self, batch: Batch) -> list[Part]:
+        return [part for part in self.parts_of(batch) if part.place.after is batch]
+
+    def _is_untouched(self, part: Part) -> bool:
+        if isinstance(part, Job):
+            return not part.has_run and part.state in (*WAITING, "cancelled")
+        untouched = sum(map(self._is_untouched, self._waiting_for(part)))
+        return part.awaited != "succeeded" or (bool(part.members) and untouched == len(part.members) + part.completions)
 
     # Cancelling and retrying
 

@@ -1,7 +1,8 @@
 -- A batch as a part of its pipeline. Callers hold the pipeline's lock, so exactly one of them sees the last member end.
 --
 -- It goes through three stages, each with a column: it has its turn (`awaited`), its members end (`finished_at`), and
--- its completion jobs end (`outcome`). A retry takes it back through the last two.
+-- its completion jobs end (`outcome`). A retry takes it back through the last two, and a completion job that has not
+-- begun through all three.
 
 -- Stop a batch and the batches among its members. `sweep_batches` then cancels their jobs.
 CREATE FUNCTION routine.stop_batch(p_batch bigint, p_by text) RETURNS void LANGUAGE plpgsql AS $$
@@ -68,6 +69,41 @@ BEGIN
     END IF;
     RETURN EXISTS (SELECT FROM queueworker.job WHERE batch_id = b.id AND occasion IS NULL)
         OR EXISTS (SELECT FROM queueworker.batch WHERE parent_id = b.id AND outcome = 'pending' AND occasion IS NULL);
+END $$;
+
+-- Whether no worker has touched what waits for this batch's turn or end. If so, the locks keep it that way.
+-- A part that has succeeded is missing from the count. A batch that is too large for one statement counts as begun.
+CREATE FUNCTION routine.is_untouched(b queueworker.batch) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    IF b.awaited <> 'succeeded' OR b.total NOT BETWEEN 1 AND 10000 THEN
+        RETURN b.awaited <> 'succeeded';
+    END IF;
+    RETURN b.total + (SELECT count(*) FROM jsonb_object_keys(b.completions)) = (
+        SELECT count(*) FROM (
+            SELECT FROM queueworker.job WHERE batch_id = b.id AND after_id = -b.id AND claim_id IS NULL AND NOT has_runs
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS unclaimed
+    ) + (
+        SELECT count(*) FROM queueworker.finished_job WHERE batch_id = b.id AND state <> 'succeeded' AND after_id = -b.id AND NOT has_runs
+    ) + (
+        SELECT count(*) FROM queueworker.batch nested WHERE parent_id = b.id AND after_id = -b.id AND routine.is_untouched(nested)
+    );
+END $$;
+
+-- `hold_back` for jobs and batches: an untouched batch gives its turn back. Returns the batches that have.
+CREATE FUNCTION routine.hold_back_parts(p_parts bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    b queueworker.batch;
+    v_held bigint[] := '{}';
+BEGIN
+    PERFORM routine.hold_back(p_parts);
+    FOR b IN SELECT * FROM queueworker.batch WHERE id = ANY (ARRAY(SELECT -unnest(p_parts))) AND awaited = 'succeeded' LOOP
+        CONTINUE WHEN routine.awaited(b.after_id, b.parent_id, b.occasion) <> 'pending';
+        CONTINUE WHEN NOT routine.is_untouched(b);
+        UPDATE queueworker.batch SET awaited = 'pending' WHERE id = b.id;
+        v_held := v_held || -b.id || routine.hold_back_parts(routine.first_parts(b.id));
+    END LOOP;
+    RETURN v_held;
 END $$;
 
 -- Delete the on_failure of a batch that has succeeded, with all that is nested in it, unless it has begun.
@@ -172,7 +208,7 @@ BEGIN
     WHERE id = b.id;
 
     IF v_completions <> '{}' AND was.finished_at IS NOT NULL THEN
-        PERFORM routine.hold_back(v_completions);
+        v_within := v_within || routine.hold_back_parts(v_completions);
     END IF;
     IF v_completions <> '{}' AND routine.verdict(b) = 'succeeded' AND b.completions ? 'on_failure' THEN
         PERFORM routine.discard_on_failure(b);
