@@ -112,7 +112,8 @@ class Checker:
                 continue
             if fault.worker == run.worker and fault.kind in LOSES_JOBS:
                 return True
-            if fault.pid == run.pid and (name == "waiting" or run.worker in self._threaded):  # it shared the process
+            # It shared the process that was killed, or has tries to spare for a crash.
+            if fault.pid == run.pid and (name in ("waiting", "resuming") or run.worker in self._threaded):
                 return True
             if fault.worker is None:
                 if name == "limited" and run.end is None:

@@ -31,7 +31,7 @@ def puppet(database, sql):
 def start(dsn, puppet):
     """Claims the ready jobs, and gives each as its code would see it."""
     with closing(App(dsn)) as app:
-        yield lambda: [Job(job, inline._Host(app.producer.pool, job.claim)) for job in puppet.claim()]
+        yield lambda: [Job(job, inline._Host(app.producer.pool, job.claim, app.producer)) for job in puppet.claim()]
 
 
 @pytest.fixture

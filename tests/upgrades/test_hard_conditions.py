@@ -26,7 +26,7 @@ def assert_upgraded(sql):
     def check(stage):
         assert stage.version() == VERSION
         assert shape(sql).items() <= shape(stage.sql).items()
-        assert len(shape(stage.sql)) == len(shape(sql)) + 2
+        assert len(shape(stage.sql)) == len(shape(sql)) + 3  # the functions for old producers
         assert stage.sql.rows("SELECT FROM queueworker.jobs WHERE name = 'ballast' AND state <> 'scheduled'") == []
 
     return check
