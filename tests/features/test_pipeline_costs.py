@@ -37,3 +37,14 @@ def test_pruning_asks_once_whether_a_batch_of_batches_is_still_needed(load_app, 
     while upkeep.sweep_batches(database):
         pass
     assert prune() == {"failed": 1, "cancelled": MEMBERS + 1}
+
+
+def test_a_failure_stops_a_batch_of_batches_in_several_short_statements(load_app, database, sql):
+    read, worker = load_app("flowing").read.prepare(0), Puppet(database, {"read": None})
+    batch([batch([read])] * MEMBERS).enqueue()
+    worker.record(failed=worker.claim(1))
+
+    assert upkeep.sweep_batches(database)
+    assert sql.states()["cancelled"] == 100
+    assert upkeep.sweep_batches(database)
+    assert sql.states() == {"failed": 1, "cancelled": MEMBERS - 1}

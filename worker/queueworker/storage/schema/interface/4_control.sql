@@ -83,6 +83,7 @@ DECLARE
     v_by text;
     v_ids bigint[];
     v_swept integer := 0;
+    v_batches integer := 0;
 BEGIN
     FOR v IN SELECT id FROM queueworker.batch WHERE loose_ends IS NOT NULL ORDER BY id LIMIT 1 LOOP
         PERFORM routine.follow(v.id, '{}');
@@ -104,7 +105,9 @@ BEGIN
         ), 'Its batch was cancelled.', v_by);
         PERFORM routine.prune_later(v_ids, statement_timestamp());
         v_swept := v_swept + cardinality(v_ids);
-        EXIT WHEN v_swept >= p_limit;
+        -- A batch takes as long as dozens of jobs, and a statement that times out would never get any further.
+        v_batches := v_batches + least(cardinality(v_ids), 1);
+        EXIT WHEN v_swept >= p_limit OR v_batches >= 100;
     END LOOP;
     RETURN v_swept;
 END $$;
