@@ -269,3 +269,13 @@ def test_a_batch_that_is_a_completion_job_waits_for_the_new_ending_too(jobs, con
 
     assert sql.states() == {"succeeded": 5}
     assert all(info.finished_at and info.succeeded == info.total for info in control.batches())
+
+
+def test_a_large_cancel_reaches_the_completion_job_without_any_worker(jobs, control, sql):
+    """A pool that has scaled to zero starts only for a job that is due."""
+    read = jobs.read.prepare(0)
+    batch([chain(read, batch([read] * 10_100))], on_failure=jobs.report.prepare()).enqueue()
+
+    control.cancel(state="ready")
+
+    assert sql.states() == {"cancelled": 10_101, "ready": 1}

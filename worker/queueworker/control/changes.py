@@ -87,6 +87,9 @@ def apply(
         for chunk in _chunks(held):
             changed.update(pool.call(commands.apply, action, dataclasses.replace(selection, ids=chunk)))
         reasons |= _explain(pool, action, selection, held)
+    # Workers would do this too, but these actions leave no due job for which a pool at zero would start one.
+    while changed and action in ("cancel", "delete") and pool.call(commands.follow_up):
+        pass
     return Changes(sorted(changed), {job_id: reason for job_id, reason in reasons.items() if job_id not in changed})
 
 

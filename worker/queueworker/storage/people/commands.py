@@ -29,6 +29,12 @@ def apply(database: Database, action: Action, selection: Selection) -> list[int]
             retries -= 1
 
 
+def follow_up(database: Database) -> bool:
+    """Go on with a change that was too large for one statement. Returns whether there was one."""
+    statement = "SELECT queueworker.sweep_batches(1) FROM queueworker.batch WHERE loose_ends IS NOT NULL LIMIT 1"
+    return bool(database.query(statement))
+
+
 def cancel_batch(database: Database, batch_id: int) -> None:
     """From now on no member is claimed. `upkeep.sweep_batches` does the rest."""
     database.query("SELECT queueworker.cancel_batch(%s::bigint)", (batch_id,))
