@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count
 from typing import Any, Protocol
 
 import msgspec
 
 from queueworker.errors import InvalidCheckpoint
-from queueworker.rules.checkpoints import CURSOR, Checkpoint
+from queueworker.rules.checkpoints import CURSOR, NOTHING_SAVED, Checkpoint, Position
 from queueworker.rules.encoding import ENCODING_ERRORS, encode, first_flaw
 from queueworker.rules.job import ClaimedJob
 from queueworker.rules.models import load_model
@@ -21,6 +22,9 @@ MAX_VALUE_BYTES = MIB
 MAX_STEPS = 10_000
 MAX_BYTES_OF_STEPS = 16 * MIB
 MAX_NAME_CHARS = 200
+
+# The innermost step that is running: its job's id, its name, and what stands for this call of it.
+_in_step: ContextVar[tuple[int, str, object] | None] = ContextVar("queueworker.in_step", default=None)
 
 
 class Store(Protocol):
@@ -38,7 +42,9 @@ class Checkpoints:
     def __init__(self, job: ClaimedJob, store: Store, earlier: dict[str, str]) -> None:
         self._job = job
         self._store = store
-        self._cursor = earlier.pop(CURSOR, "null")
+        self._earlier_cursor = earlier.pop(CURSOR, NOTHING_SAVED)
+        self._cursor: str | None = None  # until this run reads or saves it
+        self._resumed_at: str | None = None
         self._earlier_steps = earlier
         self._steps = len(earlier)
         self._bytes = sum(len(value.encode()) for value in earlier.values())
@@ -47,7 +53,15 @@ class Checkpoints:
 
     @property
     def saved(self) -> Any:
+        if self._cursor is None:
+            self._cursor = self._resumed_at = self._earlier_cursor
         return msgspec.json.decode(self._cursor)
+
+    @property
+    def position(self) -> Position:
+        step = _in_step.get()
+        name, call = step[1:] if step and step[0] == self._job.id else (None, None)
+        return Position(name, call, self._cursor or NOTHING_SAVED, self._resumed_at)
 
     def save(self, value: object, connection: object) -> None:
         encoded = _encode(value, "the value").decode()
@@ -115,11 +129,14 @@ class Checkpoints:
             raise InvalidCheckpoint(
                 f"step {name!r} comes twice in this run; give each its own name, as in f'{name}:{{item.id}}'"
             )
+        outer = _in_step.set((self._job.id, name, caller))
         try:
             yield
         except BaseException:
             del self._callers[name]
             raise
+        finally:
+            _in_step.reset(outer)
 
     def _accept(self, name: str, value: object, kind: Any) -> tuple[str, Any]:
         """A step's result as JSON, and rebuilt from that, so that this run gets just what a later one would."""

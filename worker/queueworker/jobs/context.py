@@ -13,6 +13,7 @@ from msgspec import Struct
 from queueworker.errors import QueueWorkerError
 from queueworker.jobs.checkpoints import Checkpoints, Store
 from queueworker.rules.call_options import OURS, users_part
+from queueworker.rules.checkpoints import Position
 from queueworker.rules.job import ClaimedJob
 from queueworker.text import storable
 from queueworker.units import Duration, parse_duration
@@ -151,10 +152,12 @@ class Job(Struct, gc=False):
     def add_members(self, members: Iterable[Member]) -> None:
         """Add jobs, chains or batches to the batch that this job is a member of, unless an earlier run has."""
         from queueworker.jobs.members import Members
+        from queueworker.jobs.workflows import batch
 
         with _first_use:
             self._members = self._members or Members(self._claimed, self._host.producer.pool)
-        self._members.add(members)
+        given = batch(members)  # first, because a generator may read `saved`
+        self._members.add(given, self._checkpoints.position if self._checkpoints else Position())
 
     async def add_members_async(self, members: Iterable[Member]) -> None:
         import asyncio

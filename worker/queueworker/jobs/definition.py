@@ -44,6 +44,7 @@ class PreparedJob(NewJob, frozen=True, gc=False):
     producer: Producer
     connection: Any
     own_meta: str | None  # what `.options()` gave, without that from the app's sources
+    arguments: Arguments
 
 
 def common_connection(jobs: Sequence[PreparedJob], connection: object) -> object:
@@ -103,7 +104,7 @@ class Enqueuer(Generic[P, R]):
             placement = replace(placement, unique_key=definition.unique_key(encoded), callers=definition.runs.callers())
         if definition.producer.meta_sources:
             placement = replace(placement, meta=definition.producer.meta(placement.meta))
-        return PreparedJob(placement, encoded, definition.producer, self._connection, self._placement.meta)
+        return PreparedJob(placement, encoded, definition.producer, self._connection, self._placement.meta, arguments)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued[R]:
         return self._definition.producer.insert([self.prepare(*args, **kwargs)], self._connection)[0]

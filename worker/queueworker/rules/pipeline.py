@@ -4,8 +4,6 @@ The model is described in storage/schema/routines/01b_parts.sql. Until parts hav
 there, a job's is positive and a batch's negative.
 """
 
-import hashlib
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -116,31 +114,3 @@ def first_jobs(part: Part) -> Iterator[NewJob]:
     else:
         for inner in part.members if isinstance(part, NewBatch) else part.steps[:1]:
             yield from first_jobs(inner)
-
-
-def fingerprint(part: Part) -> int:
-    """The same for the same calls in the same shape. Options and meta, such as a trace id, may differ between runs."""
-    return int.from_bytes(hashlib.blake2b(repr(_calls(part)).encode(), digest_size=8).digest(), signed=True)
-
-
-def _calls(part: Part) -> object:
-    if isinstance(part, NewJob):
-        return part.placement.name, bytes(part.args)
-    if isinstance(part, NewChain):
-        return [_calls(step) for step in part.steps]
-    return [_calls(member) for member in part.members], {when: _calls(it) for when, it in part.completions.items()}
-
-
-def not_yet_added(members: Sequence[Part], earlier: Counter[int]) -> tuple[list[Part], list[int], Counter[int]]:
-    """The members that earlier runs have not added, their fingerprints, and those of the rest.
-
-    Each earlier member stands for one, so a call that gives the same member three times still ends up with three.
-    """
-    new, fingerprints, known = [], [], Counter[int]()
-    for member in members:
-        if known[mark := fingerprint(member)] < earlier[mark]:
-            known[mark] += 1
-        else:
-            new.append(member)
-            fingerprints.append(mark)
-    return new, fingerprints, known

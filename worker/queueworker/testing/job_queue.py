@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 from typing import Any, Unpack
 
 from queueworker.control import Control, JobInfo
@@ -26,7 +27,8 @@ class JobQueue:
 
     def __init__(self, dsn: str, pool: Pool) -> None:
         self.dsn = dsn
-        self.control = Control(pool)
+        self.control = Control(pool, self._result_type)
+        self._apps: list[App] = []  # those that have been drained, the latest last
         self._pool = pool
         self._ticks = Ticks(pool)
 
@@ -52,14 +54,22 @@ class JobQueue:
     def drain(self, app: App, /, **options: Unpack[DrainOptions]) -> list[InlineRun]:
         """Run the app's due jobs in this process, and those that they enqueue. Returns the runs in order."""
         __tracebackhide__ = True
+        self._apps.append(app)
         drain, program = Drain(**options), Program(app)
         return with_process_loop(lambda: drain.run(program, self._pool, self._ticks))
 
     async def drain_async(self, app: App, /, **options: Unpack[DrainOptions]) -> list[InlineRun]:
         """`drain`, with async jobs and hooks on the test's own event loop, and plain ones in a thread."""
         __tracebackhide__ = True
+        self._apps.append(app)
         drain, program = Drain(**options), Program(app, completing_on(asyncio.get_running_loop()))
         return await asyncio.to_thread(drain.run, program, self._pool, self._ticks)
+
+    def _result_type(self, name: str) -> Any:
+        for app in reversed(self._apps):
+            with suppress(KeyError):
+                return app._result_type(name)
+        raise KeyError(name)
 
     def _waiting(self) -> list[JobInfo]:
         # Scheduled first: a job that falls due between the two reads is then seen twice, and not missed.

@@ -1,0 +1,83 @@
+"""What a job adds to its batch when it runs again, and what the handles of a pipeline can be used for."""
+
+from collections import Counter
+from contextlib import suppress
+from decimal import Decimal
+
+from queueworker import App, Release, batch, chain, current_job
+
+app = App()
+
+
+@app.job
+def note(text: str, tags: frozenset[int] = frozenset(), sizes: dict[str, int] | None = None) -> str:
+    return text
+
+
+@app.job
+def count_notes() -> dict[str, int]:
+    return Counter(filter(None, current_job().inputs()))
+
+
+@app.job
+def price() -> Decimal:
+    return Decimal("1.10")
+
+
+def add(text, **more):
+    current_job().add_members([note.prepare(text, **more)])
+
+
+def end_run(number):
+    if current_job().attempts == number:
+        raise Release
+
+
+@app.job(tries=9)
+def in_steps() -> None:
+    job = current_job()
+    job.step("one", lambda: add("step"))
+    add("between")
+    end_run(1)
+    job.step("two", lambda: (add("step"), end_run(2)))
+    with suppress(ZeroDivisionError):
+        job.step("three", lambda: (add("tried twice"), 1 / 0))
+    job.step("three", lambda: add("tried twice"))
+
+
+@app.job(tries=9)
+def in_a_loop() -> None:
+    job = current_job()
+    add("before")
+    for index in range(job.saved or 0, 5):
+        if index == 1:
+            end_run(1)
+        add("loop")
+        if index == 3:
+            end_run(2)
+        if job.attempts != 2:  # so the third run saves in the midst of what the second has added
+            job.save(index + 1)
+
+
+@app.job(tries=9)
+def respelled() -> None:
+    order = 1 if current_job().attempts == 1 else -1
+    # 0 and 8 want the same slot of a small set, so its order is that of their arrival.
+    add("respelled", tags=frozenset([0, 8][::order]), sizes=dict([("a", 1), ("b", 2)][::order]))
+    end_run(1)
+
+
+def test_each_member_is_added_once_wherever_its_job_resumes(job_queue):
+    adders = batch(job.prepare() for job in (in_steps, in_a_loop, respelled))
+    _, counted = chain(adders, count_notes.prepare()).enqueue()
+
+    job_queue.drain(app)
+
+    expected = {"step": 2, "between": 1, "tried twice": 1, "before": 1, "loop": 5, "respelled": 1}
+    assert job_queue.control.wait(counted, timeout=0) == expected
+
+
+def test_the_fixtures_control_gives_a_result_its_annotated_type(job_queue):
+    enqueued = price.enqueue()
+    job_queue.drain(app)
+    assert job_queue.control.wait(enqueued) == Decimal("1.10")
