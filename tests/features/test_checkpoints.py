@@ -164,3 +164,43 @@ def test_mistakes_are_named_and_save_nothing(job, control):
         with pytest.raises(InvalidCheckpoint, match=message):
             mistake()
     assert (len(control.get(job.id).checkpoints), job.saved) == (1, None)
+
+
+def test_a_step_that_raises_undoes_its_own_writes_and_leaves_the_commit_to_the_job(dsn, sql, job):
+    url = dsn.replace("postgresql://", "postgresql+psycopg://")
+    write = sqlalchemy.text(WRITE)
+
+    def try_twice(name, connection, statement):
+        before = sql.value("SELECT count(*) FROM imported")
+        for _ in range(2):  # as the start of a transaction, and after a write that must stay
+            with pytest.raises(ZeroDivisionError):
+                job.step(name, lambda: connection.execute(statement).rowcount / 0, connection=connection)
+            job.step(name, lambda: connection.execute(statement).rowcount, connection=connection)
+            name += " again"
+        assert sql.value("SELECT count(*) FROM imported") == before
+        connection.commit()
+        assert sql.value("SELECT count(*) FROM imported") == before + 2
+
+    async def fail_once(name, connection, statement):
+        async def divide(by):
+            await connection.execute(statement)
+            return 1 / by
+
+        with pytest.raises(ZeroDivisionError):
+            await job.step_async(name, lambda: divide(0), connection=connection)
+        await job.step_async(name, lambda: divide(1), connection=connection)
+        await connection.commit()
+
+    async def with_async_connections():
+        async with await psycopg.AsyncConnection.connect(dsn) as connection:
+            await fail_once("async psycopg", connection, WRITE)
+        async with AsyncSession(create_async_engine(url, poolclass=sqlalchemy.NullPool)) as session:
+            await fail_once("async session", session, write)
+
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    with psycopg.connect(dsn) as plain, Session(engine) as session, engine.connect() as core:
+        try_twice("psycopg", plain, WRITE)
+        try_twice("session", session, write)
+        try_twice("core", core, write)
+    asyncio.run(with_async_connections())
+    assert sql.value("SELECT count(*) FROM imported") == 8

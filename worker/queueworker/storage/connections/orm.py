@@ -6,8 +6,8 @@ use any PostgreSQL driver. Neither library is imported until one of its objects 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from typing import Any, Literal, TypeVar, cast
 
 from queueworker.errors import InvalidSetting
 
@@ -54,6 +54,14 @@ def is_sqlalchemy_in_autocommit(given: Any) -> bool:
     return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
 
 
+def savepoint_on_sqlalchemy(given: Any) -> AbstractContextManager[object]:
+    return cast(AbstractContextManager[object], given.begin_nested())
+
+
+def savepoint_on_async_sqlalchemy(given: Any) -> AbstractAsyncContextManager[object]:
+    return cast(AbstractAsyncContextManager[object], given.begin_nested())
+
+
 async def with_sync_sqlalchemy(given: object, function: Callable[[object], T]) -> T:
     """Call `function` with the plain session or connection that is inside an asynchronous one."""
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
@@ -76,6 +84,15 @@ def on_django(connection: Any) -> Iterator[Run]:
             return list(cursor.fetchall())
 
         yield run
+
+
+@contextmanager
+def atomic_on_django(connection: Any) -> Iterator[None]:
+    from django.db import transaction
+
+    _require_postgresql(connection.vendor)
+    with transaction.atomic(connection.alias):
+        yield
 
 
 async def in_django_thread(function: Callable[[], T]) -> T:

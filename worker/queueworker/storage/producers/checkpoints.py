@@ -1,9 +1,11 @@
 """Saving a checkpoint in the job's own transaction. The routines are in checkpoints.sql."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from typing import Any
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from queueworker.errors import InvalidSetting
 from queueworker.rules.checkpoints import Checkpoint, superseded
@@ -14,6 +16,7 @@ from queueworker.storage.producers.statements import Rows, Statement
 from queueworker.storage.schema.sources import resolve
 
 _REFUSED = "QW016"
+_BEGIN_IMPLICITLY = "SELECT"
 _SAVE_AT_COMMIT = resolve(
     "SELECT routine.save_at_commit($1::text::bigint, $2::text::bigint, $3::text::bigint, $4, $5)::text"
 ).encode()
@@ -49,31 +52,48 @@ async def save_on_async(connection: object, checkpoint: Checkpoint) -> None:
 
 
 def transaction_on(connection: object) -> AbstractContextManager[object]:
-    """Around a step, so that its writes wait for its checkpoint on a connection that would commit each at once."""
+    """Around a step, so that its writes are undone if it raises, and otherwise wait for its checkpoint.
+
+    It is a savepoint, or a whole transaction on a connection that would commit each write at once.
+    """
     if orm.library_of(connection) == "django":
-        return orm.on_django(connection)
-    send_on(connection, _Script())
+        return orm.atomic_on_django(connection)
     if isinstance(connection, psycopg.Connection):
-        return connection.transaction() if connection.autocommit else nullcontext()
-    if orm.is_sqlalchemy_in_autocommit(connection):
-        raise InvalidSetting(
-            "the connection is in AUTOCOMMIT mode, so a step's writes could commit without its checkpoint; use another"
-        )
-    return nullcontext()
+        if _has_yet_to_begin(connection):
+            connection.execute(_BEGIN_IMPLICITLY)
+        return connection.transaction()
+    _require_sqlalchemy_transaction(connection)
+    return orm.savepoint_on_sqlalchemy(connection)
 
 
 @asynccontextmanager
 async def transaction_on_async(connection: object) -> AsyncIterator[None]:
     if isinstance(connection, psycopg.AsyncConnection):
-        async with connection.transaction() if connection.autocommit else nullcontext():
+        if _has_yet_to_begin(connection):
+            await connection.execute(_BEGIN_IMPLICITLY)
+        async with connection.transaction():
             yield
     elif orm.library_of(connection) == "sqlalchemy.asyncio":
-        await orm.with_sync_sqlalchemy(connection, transaction_on)
-        yield
+        await orm.with_sync_sqlalchemy(connection, _require_sqlalchemy_transaction)
+        async with orm.savepoint_on_async_sqlalchemy(connection):
+            yield
     else:
         raise InvalidSetting(
             f"connection is a {type(connection).__name__}, and step_async needs an asynchronous one of psycopg or "
             "SQLAlchemy; with any other, call `step` in a thread, as with asyncio.to_thread or sync_to_async"
+        )
+
+
+def _has_yet_to_begin(connection: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> bool:
+    """Then `transaction()` would commit at its end, though on this connection that is for the job to do."""
+    return not connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE
+
+
+def _require_sqlalchemy_transaction(connection: object) -> None:
+    send_on(connection, _Script())
+    if orm.is_sqlalchemy_in_autocommit(connection):
+        raise InvalidSetting(
+            "the connection is in AUTOCOMMIT mode, so a step's writes could commit without its checkpoint; use another"
         )
 
 
