@@ -225,7 +225,8 @@ class Model:
         return bool(job.place.batch and job.place.batch.cancelled and not job.place.batch.finished)
 
     def sweep_batches(self) -> None:
-        for batch in sorted(self.batches.values(), key=lambda batch: batch.id):
+        """A batch that this sweep stops is left to the next."""
+        for batch in [batch for _, batch in sorted(self.batches.items()) if batch.cancelled]:
             if members := self.pipelines.to_sweep(batch):
                 self.note(Case.MEMBER_SWEPT)
                 self._cancel_waiting(members, batch.cancelled_by)
