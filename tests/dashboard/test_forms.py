@@ -51,7 +51,7 @@ def test_notices_name_their_object_and_say_when_nothing_has_happened(client, sql
         ("/workers/a/restart", f"{POD} was restarting already."),
         ("/workers/gone/restart", "Nothing was changed: no live worker"),
         ("/batches/1/cancel", "Batch 1 (Catalogue import) had finished already, so nothing was cancelled."),
-        ("/batches/2/cancel", "Cancelled batch 2 (Newsletter)"),
+        ("/batches/2/cancel", "Cancelled batch 2 (Newsletter), with 0 of its 24,000 members."),
         ("/batches/2/cancel", "Batch 2 (Newsletter) was cancelled already."),
         (f"/jobs/{running}/cancel", f"Asked running job {running} to stop."),
         ("/jobs/1/delete", "Deleted job 1."),
@@ -67,8 +67,11 @@ def test_signing_out_ends_that_session_on_every_replica_and_no_other(serve, sql)
     copied = {"cookie": f"{login.COOKIE}={first.post('/login', data={'password': 'sesame'}).cookies[login.COOKIE]}"}
     assert second.get("/queues", headers=copied).status_code == 200
 
+    token = first.post("/queues/other/resume").next_request.url.params["done"]
+
     first.post("/logout")
 
+    assert "other" not in first.get("/login", params={"done": token, "again": 1}).text
     assert second.get("/queues").status_code == 200
     turned_away = second.post("/queues/mail/pause?back=/queues", headers=copied).next_request.url
     assert turned_away.params["back"] == "/queues"

@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from queueworker.cli import main
 from queueworker.rules.health import worker_status
+from queueworker.storage.people import fleet as fleet_storage
+from tests.dashboard.sample import fill
 
 
 @pytest.fixture
@@ -114,3 +116,19 @@ def test_a_schedule_shows_its_zone_and_last_outcome_and_runs_now(basic, workers,
     )
     assert "there is no schedule" in cli("schedules", "run-now", "absent")
     assert "put the options after" in cli("schedules", "--json", "run-now", name)
+
+
+def test_the_count_of_workers_leads_to_those_workers(client, sql):
+    fill(sql)
+    sql.rows("UPDATE queueworker.worker SET renewed_at = now() - interval '1m', expires_at = now() WHERE id = 'b'")
+
+    tile = re.search(r'href="([^"]*)">Workers<b>1</b>\s*<small>and 1 lost', client.get("/?queue=mail").text)
+
+    assert re.findall(r'id="worker-(\w+)"', client.get(client.base_url.join(tile[1])).text) == ["b", "a"]
+
+
+def test_a_paused_queue_can_be_resumed_where_there_are_too_many_to_list(cli, sql, monkeypatch):
+    monkeypatch.setattr(fleet_storage, "MOST_QUEUES", 1)
+    sql.rows("INSERT INTO queueworker.paused_queue VALUES ('first'), ('second')")
+
+    assert cli("queues", "resume", "second") == "Resumed second.\n"

@@ -128,7 +128,23 @@ def test_a_bulk_change_that_runs_out_of_time_asks_again(client, sql, monkeypatch
 
     rest = confirm()
 
-    assert "Confirm again" in rest
+    assert "Time ran out after 2 of 3 jobs. Confirm again" in rest
+    question, confirm = confirmation(client, client.get("/bulk/retry?state=failed").text)
+    assert "Retry 1 job?" in rest
+    assert question == "Retry 1 job?"
+    assert "Retried job 3." in confirm()  # late too, but with nothing left to do
+
+
+def test_a_bulk_change_that_fails_part_way_says_what_stays_changed(client, sql, monkeypatch):
+    monkeypatch.setattr(changes, "CHUNK", 2)
+    for _ in range(3):
+        add_failed(sql, "charge", "Declined")
+    sql.rows("ALTER TABLE queueworker.job ADD CHECK (id <> 3)")
+    _, confirm = confirmation(client, client.get("/bulk/retry?state=failed").text)
+
+    rest = confirm()
+
+    assert "Stopped after 2 of 3 jobs, which stay changed" in rest
     assert "Retry 1 job?" in rest
 
 

@@ -1,5 +1,8 @@
+from urllib.parse import urlsplit
+
 import pytest
 
+from queueworker import App, batch, chain
 from queueworker.control import Control
 from queueworker.dashboard import actions, create_dashboard, login
 from queueworker.errors import InvalidSetting
@@ -115,3 +118,25 @@ def test_users_text_stays_text_under_a_strict_policy(client, sql):
         assert answer.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
     assert "&lt;b id=injected&gt;" in client.get(f"/jobs/{job_id}").text
     assert client.get(f"/jobs/{job_id}/args.json").headers["content-disposition"].startswith("attachment")
+
+
+def test_a_role_that_may_only_read_sees_every_page_and_learns_what_signing_out_has_done(serve, dsn, sql):
+    fill(sql)
+    app, url = App(dsn), urlsplit(dsn)
+    job, role = app.job(name="plain")(lambda: None), f"reader_{url.path[1:]}"
+    chain(job.prepare(), batch([job.prepare()]), job.prepare()).enqueue()
+    app.close()
+    step = sql.value("SELECT max(id) FROM queueworker.job")
+    sql.rows(f"""
+        CREATE ROLE {role} LOGIN PASSWORD 'plain';
+        GRANT USAGE ON SCHEMA queueworker TO {role};
+        GRANT SELECT ON ALL TABLES IN SCHEMA queueworker TO {role}
+    """)
+    reader = url._replace(netloc=f"{role}:plain@{url.hostname}:{url.port}").geturl()
+    client = serve(reader, password=PASSWORD, read_only=True)
+    client.post("/login", data={"password": PASSWORD})
+
+    for path in [*PAGES, "/jobs/1", f"/jobs/{step}", "/batches/3", "/bulk/delete?state=scheduled"]:
+        assert client.get(path).status_code == 200, path
+    assert "Signed out in this browser only" in client.post("/logout").text
+    assert client.get("/").status_code == 303

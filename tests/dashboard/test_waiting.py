@@ -107,3 +107,27 @@ def test_a_pipeline_is_drawn_and_questions_count_the_jobs_behind(app, job, worke
     assert "Retry 2 jobs? Each keeps" in (question := words(client, "/bulk/retry?state=failed"))
     assert "2 other jobs of the same pipeline will be retried too." in question
     assert "2 other jobs kept only for a retry will be deleted" in words(client, "/bulk/delete?state=failed")
+
+
+def test_a_batch_that_was_cancelled_on_request_does_not_blame_later_failures(app, job, worker, client):
+    batch((job.prepare() for _ in range(3)), allowed_failures=0).enqueue()
+    running = worker.claim(1)
+    app.control.cancel_batch(1)
+
+    worker.record(failed=running)
+
+    assert "1 failed 2 cancelled of 3 Cancelled on request." in words(client, "/batches")
+
+
+def test_a_schedule_shows_the_fault_of_its_last_job_and_not_a_release(app, job, sql):
+    app.schedules.set("nightly", job.prepare(), cron="0 3 * * *")
+    job_id = app.control.fleet.run_schedule("nightly")
+    sql.rows("UPDATE queueworker.job SET has_runs = true")
+
+    for number, (outcome, shown) in enumerate([("exception", "Its message"), ("released", None)]):
+        sql.rows(
+            "INSERT INTO queueworker.run (job_id, claim_id, started_at, finished_at, outcome, worker_id, error) "
+            "VALUES (%s, %s, now(), now(), %s, '', 'Its message')",
+            *(job_id, number, outcome),
+        )
+        assert app.control.fleet.schedules()[0].last_error == shown

@@ -46,7 +46,8 @@ def resume(names: tuple[str, ...], as_json: bool, dsn: Dsn | None) -> None:
     from queueworker.control import notices
 
     control = connect(dsn)
-    _check_known(names, control.fleet.queue_names(), "`queueworker status` shows those that are paused")
+    known = [*control.paused_queues(), *control.fleet.queue_names()]  # the latter stops at a thousand
+    _check_known(names, known, "`queueworker status` shows those that are paused")
     for name in names:
         notice = notices.resumed(name, control.resume(name))
         if not as_json:

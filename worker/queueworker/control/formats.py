@@ -45,11 +45,11 @@ def why_cancelled(batch: BatchInfo) -> str:
         return (
             "Cancelled, because what it waited for did not succeed." if batch.awaited in ("failed", "cancelled") else ""
         )
+    if batch.cancelled_by != "allowed_failures":  # members that were running may have failed since
+        return "Cancelled on request."
     if batch.allowed_failures is not None and batch.failed > batch.allowed_failures:
         return f"Cancelled, because {batch.failed:,} failed and it allows {batch.allowed_failures:,}."
-    if batch.cancelled_by == "allowed_failures":
-        return "Cancelled, because a batch around it had too many failures."
-    return "Cancelled on request."
+    return "Cancelled, because a batch around it had too many failures."
 
 
 def indented(json: str, indent: int = 2) -> str:

@@ -48,7 +48,7 @@ def cancelled_batch(before: BatchInfo, after: BatchInfo) -> Notice:
     if not after.cancelled_at:
         return Notice(f"Batch {batch} had finished already, so nothing was cancelled.", False)
     rest = "" if after.finished_at else " Its running jobs will finish."
-    return Notice(f"Cancelled batch {batch}, with {after.cancelled:,} of its {counted(after.total, 'job')}.{rest}")
+    return Notice(f"Cancelled batch {batch}, with {after.cancelled:,} of its {counted(after.total, 'member')}.{rest}")
 
 
 def changed_jobs(action: Action, changes: Changes, running: Sequence[int]) -> str:

@@ -9,6 +9,7 @@ from queueworker.control.notices import Notice
 from queueworker.dashboard.forms import Answer, Form, form_route
 from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, text, unpack_ids
 from queueworker.dashboard.links import address, here, way_back
+from queueworker.errors import DatabaseError
 
 BULK_SECONDS = 20.0  # within forms.PATIENCE
 
@@ -27,15 +28,24 @@ def change_jobs(request: Request, form: Form) -> Answer:
     """The form carries the ids that were counted, so no other job can be reached."""
     control, action, filter = control_of(request), action_of(request), filter_of(request)
     older, deadline = number(request, "older"), time.monotonic() + BULK_SECONDS
+    ids, done = unpack_ids(form.get("ids", "")), 0
 
     def stop_when_late(count: int) -> None:
-        if time.monotonic() > deadline:
+        nonlocal done
+        done += count
+        if done < len(ids) and time.monotonic() > deadline:
             raise _OutOfTime
 
     try:
-        changes = control.apply(action, unpack_ids(form.get("ids", "")), on_progress=stop_when_late, **filter)
+        changes = control.apply(action, ids, on_progress=stop_when_late, **filter)
     except _OutOfTime:
-        return Answer(Notice("Part of the jobs are done. Confirm again to go on with the rest.", False), here(request))
+        late = f"Time ran out after {done:,} of {len(ids):,} jobs. Confirm again to go on with the rest."
+        return Answer(Notice(late, False), here(request))
+    except DatabaseError as error:
+        if not done:
+            raise
+        stopped = f"Stopped after {done:,} of {len(ids):,} jobs, which stay changed: {error}."
+        return Answer(Notice(stopped, False), here(request))
     next_question = address(f"/bulk/{action}", back=way_back(request), before=older, **filter) if older else None
     return Answer(notices.with_skipped(control.describe(action, changes), changes), next_question)
 

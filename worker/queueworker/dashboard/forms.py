@@ -25,8 +25,6 @@ from queueworker.errors import DatabaseError, NotFound, QueueWorkerError
 # Less than the time after which proxies commonly give up on a request.
 PATIENCE = 25.0
 NOTICE_SECONDS = 60
-# In the place of a token, for a form that was turned away at the door.
-SIGNED_OUT = "signed-out"
 _TOKEN = re.compile(r"[0-9a-f]{32}")
 _MOST_BYTES = 2**20
 
@@ -54,8 +52,6 @@ def form_route(path: str, change: Change) -> Route:
 def notice_of(request: Request) -> Notice | None:
     """Of the form that has led to this page."""
     token, is_repeat = request.query_params.get("done", ""), "again" in request.query_params
-    if token == SIGNED_OUT:
-        return Notice("Your session had ended, so nothing was changed. Sign in and do it again.", False)
     if not _TOKEN.fullmatch(token):
         return None
     if not (found := control_of(request).visits.form_answer(token)):

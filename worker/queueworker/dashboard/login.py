@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from queueworker.dashboard.forms import SIGNED_OUT
 from queueworker.dashboard.inputs import control_of, form_of
 from queueworker.dashboard.links import here, link, redirect, way_back
 from queueworker.dashboard.rendering import explain, problem, render
@@ -20,6 +19,7 @@ COOKIE = "queueworker_session"
 SESSION_SECONDS = 12 * 3600
 GUESSES_PER_MINUTE = 10
 _MOST_FORM_BYTES = 4096
+_TURNED_AWAY = "Your session had ended, so nothing was changed. Sign in and do it again."
 
 
 class Login:
@@ -46,7 +46,7 @@ class Login:
             return explain(request, error)
         if request.method in ("GET", "HEAD"):
             return redirect(request, "/login", back=here(request))
-        return redirect(request, "/login", back=way_back(request), done=SIGNED_OUT)
+        return redirect(request, "/login", back=way_back(request), turned_away=1)
 
     def _session(self, request: Request) -> tuple[str, int] | None:
         """The id and expiry of a cookie that is ours and has not expired."""
@@ -61,7 +61,9 @@ class Login:
         return f"{content}.{hmac.digest(self._key, content.encode(), 'sha256').hex()}"
 
     def _form(self, request: Request) -> Response:
-        return render(request, "login.html", error=None)
+        """Anyone may open it, so it never tells what a form has done."""
+        error = _TURNED_AWAY if "turned_away" in request.query_params else None
+        return render(request, "login.html", error=error)
 
     async def _sign_in(self, request: Request) -> Response:
         given = (await form_of(request, _MOST_FORM_BYTES)).get("password", "").encode()

@@ -16,6 +16,7 @@ from queueworker.dashboard.links import redirect
 from queueworker.dashboard.rendering import render
 from queueworker.errors import InvalidSetting
 from queueworker.storage.people.failures import GROUPED
+from queueworker.storage.people.fleet import WorkerInfo
 
 PAGE_SIZE = 50
 # What one question of a bulk change covers. Older jobs get a question of their own.
@@ -36,7 +37,7 @@ def overview(request: Request) -> Response:
         span=span,
         spans=SPANS,
         queues=[each for each in fleet.queues() if queue in (None, each.name)],
-        workers=[each for each in fleet.workers() if each.alive and queue in (None, *each.queues)],
+        workers=_workers_of(request, queue),
         trends=Trends(fleet.activity(span, queue=queue)),
     )
 
@@ -106,7 +107,12 @@ def confirm(request: Request) -> Response:
 
 
 def workers(request: Request) -> Response:
-    return render(request, "workers.html", workers=control_of(request).fleet.workers())
+    queue = text(request, "queue")
+    return render(request, "workers.html", workers=_workers_of(request, queue), queue=queue)
+
+
+def _workers_of(request: Request, queue: str | None) -> list[WorkerInfo]:
+    return [worker for worker in control_of(request).fleet.workers() if queue in (None, *worker.queues)]
 
 
 def schedules(request: Request) -> Response:

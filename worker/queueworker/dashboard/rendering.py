@@ -37,7 +37,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         path=local_path(request),
         here=here(request),
         back=way_back(request),
-        notice=forms.notice_of(request) if status == 200 else None,
+        notice=forms.notice_of(request) if status == 200 and template != "login.html" else None,
         read_only=request.app.state.read_only,
         has_login=request.app.state.has_login,
         **values,

@@ -28,6 +28,9 @@ LISTED_RUNS = 100
 WINDOW = 100_000
 # Fewer with a filter that reads errors or arguments, which costs ten times as much for each job.
 TEXT_WINDOW = 10_000
+# A run that ends in one of these ways leaves a message, and nothing has gone wrong with the job.
+FAULTLESS_OUTCOMES = ("released", "interrupted", "cancelled")
+LAST_OUTCOME = "(SELECT outcome FROM queueworker.run WHERE job_id = any_job.id ORDER BY run.finished_at DESC LIMIT 1)"
 
 
 class JobSummary(Struct, frozen=True):
@@ -62,7 +65,7 @@ class JobSummary(Struct, frozen=True):
         """False where the error only says that a run was released, interrupted or cancelled, or is a note."""
         if self.finished_at:
             return self.state == "failed"
-        return self.last_outcome not in (None, "released", "interrupted", "cancelled")
+        return self.last_outcome not in (None, *FAULTLESS_OUTCOMES)
 
 
 class RunInfo(Struct, frozen=True):
@@ -162,9 +165,7 @@ _SUMMARY = f"""
     peak_memory, memory_limit, unique_key, held_for, batch_id, next_id, progress, progress_note,
     substr({CHEAP_ARGS}, 1, {PREVIEW_CHARS}), {ERROR_SUMMARY}, {ERROR_TYPE},
     state = 'running' AND (SELECT cancel_requested FROM queueworker.job WHERE id = any_job.id),
-    CASE WHEN NOT finished THEN (
-        SELECT outcome FROM queueworker.run WHERE job_id = any_job.id ORDER BY run.finished_at DESC LIMIT 1
-    ) END
+    CASE WHEN NOT finished THEN {LAST_OUTCOME} END
 """
 
 

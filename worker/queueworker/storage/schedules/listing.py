@@ -11,6 +11,7 @@ from queueworker.rules.health import is_overdue
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.snapshot import one_snapshot
+from queueworker.storage.people.browse import FAULTLESS_OUTCOMES, LAST_OUTCOME
 from queueworker.storage.people.selection import ERROR_SUMMARY, State
 from queueworker.units import format_duration
 
@@ -28,7 +29,7 @@ class ScheduleInfo(Struct, frozen=True):
     args_preview: str  # the first 200 characters of their JSON
     last_job_id: int | None
     last_state: State | None  # of that job, unless it has been pruned or deleted
-    last_error: str | None  # its first line, also while the job waits for another try
+    last_error: str | None  # the first line of a fault, also while the job waits for another try
     has_worker: bool  # a worker that takes jobs from the queue knows the job
     has_pool: bool  # so one may start when it is due
     overdue: bool
@@ -63,7 +64,8 @@ SELECT name, queue, cron, timezone, next_run_at, last_run_at, date_part('epoch',
        coalesce(job_name, name), left(coalesce(args, '{{}}'), 200), last_job_id, last_job.state, last_job.error,
        {_HAS_WORKER}, {_HAS_POOL}, {_LATE}
 FROM queueworker.schedule s LEFT JOIN LATERAL (
-    SELECT state, CASE WHEN state <> 'succeeded' THEN {ERROR_SUMMARY} END AS error
+    SELECT state, CASE WHEN state = 'failed' OR (finished_at IS NULL AND {LAST_OUTCOME} NOT IN {FAULTLESS_OUTCOMES})
+                       THEN {ERROR_SUMMARY} END AS error
     FROM queueworker.any_job WHERE id = s.last_job_id LIMIT 1
 ) AS last_job ON true
 """
