@@ -10,7 +10,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "hooked": {"tries": 2, "max_exceptions": 1},
     "retried": {"tries": 3, "backoff": HOUR, "fail_on_timeout": False, "retry_on": OSError, "fair_by": "key"},
     "once": {"at_most_once": True},
-    "movable": {"oom_queue": "big", "tries": 2},
+    "movable": {"oom_queue": "big", "tries": 2, "backoff": HOUR},
     "limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "tries": 2, "backoff": HOUR},
     "fair_and_limited": {"concurrency_limit": 1, "limit_by": "key", "limit_group": "api", "fair_by": "key"},
     "rated": {"rate_limit": "2/h", "tries": 1, "expires": HOUR / 2},

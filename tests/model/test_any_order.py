@@ -65,7 +65,7 @@ class Chance(Random):
 
     def _call(self, names: list[str], delayed: float) -> Call:
         call = Call(self.choice(names), key=self.choice([0, 0, 1]), delayed=self.random() < delayed)
-        tries = self.choice([None, None, 1, 4]) if "backoff" in KINDS[call.name] else None
+        tries = self.choice([None, None, 1, 4]) if call.name in ("retried", "limited") else None
         return replace(call, tries=tries, expires=self.random() < 0.15 and "debounce" not in KINDS[call.name])
 
 
