@@ -82,7 +82,7 @@ def test_results_flow_through_any_nesting_and_one_retry_finishes_it(jobs, contro
     page = {number: {"number": number} for number in range(8)}
     gathered = [page[2], [page[2]], [page[6], page[4], [], [page[5]]]]
     assert ledger.keys("report") == [
-        f"7 {[None, page[7], page[1], page[1], page[1], page[4], [page[3]], []]}",
+        f"8 {[None, page[7], page[1], page[1], page[1], page[4], [page[3]], []]}",
         f"2 {[[[gathered]]]}",
     ]
     assert counts(control.batch(split.id)) == (8, 8, 0, 0)

@@ -163,10 +163,8 @@ class Pipelines:
         return not job.is_dependent
 
     def _bring_back(self, job: Job) -> None:
-        batch = job.place.batch
         if self.model.twin(job.call.name, job.unique_key):
-            del batch.members[job]
-            job.place, job.cancelled_by = Place(), None
+            job.cancelled_by = None
             return
         self.model.note(Case.MEMBER_RESUMED, job.cancelled_by == "allowed_failures")
         job.start_over(by_hand=False)

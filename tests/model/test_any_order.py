@@ -381,7 +381,10 @@ class AnyOrder:
             changes = getattr(self.driver.control, action)(*ids)
 
             changed = getattr(self.model, action)(ids)
-            assert (changes.changed, changes.skipped.keys()) == (changed, set(ids) - set(changed))
+            assert (changes.changed, changes.skipped.keys() & ids) == (changed, set(ids) - set(changed))
+            # A retry also reports the members that a twin has kept from coming back.
+            unique_members = {job.id for job in self.model.where("cancelled") if job.unique_key is not None}
+            assert changes.skipped.keys() - ids <= (unique_members if action == "retry" else set())
 
     @rule(0.7, pick=one_of(0, 0, 1))
     def cancel_a_batch(self, pick):

@@ -28,7 +28,7 @@ _filters = stacked(
     click.option("--name", type=TEXT, help="With this full name, such as shop.jobs.send_receipt."),
     click.option("--reason", shell_complete=reasons, help="Failed for this reason, such as oom_killed."),
     click.option("--error-type", type=TEXT, help="Failed with this exception, such as ValueError."),
-    click.option("--batch", "batch_id", type=ID, help="Members of this batch."),
+    click.option("--batch", "batch_id", type=ID, help="Jobs of this batch, at any depth."),
     click.option("--older-than", type=AGE, help="Ended, or else enqueued, longer ago than this, such as 30d."),
     click.option("--newer-than", type=AGE, help="Ended, or else enqueued, within this time."),
     click.option("--search", type=TEXT, help="With these words in the name, cause, arguments or error."),

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from queueworker.errors import InvalidSetting
 from queueworker.storage.connections.pool import Pool
-from queueworker.storage.people import browse, commands
+from queueworker.storage.people import browse, commands, parts
 from queueworker.storage.people.browse import NEWEST
 from queueworker.storage.people.commands import Action
 from queueworker.storage.people.selection import Selection, State
@@ -17,6 +17,7 @@ OnProgress = Callable[[int], object]
 CHUNK = 1000
 NO_SUCH_JOB = "there is no such job"
 _HELD = "an open transaction has enqueued a duplicate of it; try again when that has ended"
+_KEPT_OUT = "another job had its unique key, and its batch cannot succeed without it; retry it when that job has ended"
 _WAITS_FOR_HOLDS = (0.05, 0.15, 0.3)  # seconds; most transactions are over by then
 APPLIES_TO: dict[Action, tuple[State, ...]] = {
     "retry": ("failed", "cancelled"),
@@ -69,7 +70,9 @@ def apply(
     pool: Pool, action: Action, ids: Iterable[int], selection: Selection, on_progress: OnProgress | None
 ) -> Changes:
     """In chunks that commit one by one, so that no lock is held for long."""
-    selection = _narrowed(selection, action)
+    # A job whose result could not be stored runs again only for someone who says that it has succeeded.
+    if (action, selection.states) != ("retry", ("succeeded",)):
+        selection = _narrowed(selection, action)
     # A retry has to begin with a chain's first job, for the rest to wait for it. The others begin with its last,
     # since ending an earlier one would take the rest out of the selection.
     asked = sorted(set(ids), reverse=action != "retry")
@@ -90,6 +93,9 @@ def apply(
     # Workers would do this too, but these actions leave no due job for which a pool at zero would start one.
     while changed and action in ("cancel", "delete") and pool.call(commands.follow_up):
         pass
+    if action == "retry":
+        for chunk in _chunks(sorted(changed)):
+            reasons |= dict.fromkeys(pool.call(parts.kept_out_by_twins, chunk), _KEPT_OUT)
     return Changes(sorted(changed), {job_id: reason for job_id, reason in reasons.items() if job_id not in changed})
 
 

@@ -1,6 +1,6 @@
 """Reading pipelines. As in routines/01b_parts.sql, a part is a job by its id or a batch by its negated id."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -171,5 +171,27 @@ def jobs_within(database: Database, batch_ids: Collection[int], causes: Collecti
         SELECT id FROM nested, LATERAL (SELECT id FROM {jobs} AND batch_id = batch OFFSET 0) AS jobs LIMIT %(limit)s
         """,
         {"batches": literals.array(list(batch_ids)), "causes": literals.array(list(causes)), "limit": limit},
+    )
+    return [job_id for (job_id,) in rows]
+
+
+def kept_out_by_twins(database: Database, job_ids: Sequence[int]) -> list[int]:
+    """In the pipelines of these jobs: the members that `routine.leave_cancelled` has left behind."""
+    rows = database.query(
+        """
+        WITH pipelines (pipeline) AS (
+            SELECT coalesce(pipeline_id, batch_id) FROM queueworker.job WHERE id = ANY (%(ids)s::bigint[])
+            UNION
+            SELECT coalesce(pipeline_id, batch_id) FROM queueworker.finished_job WHERE id = ANY (%(ids)s::bigint[])
+        )
+        SELECT id FROM pipelines, LATERAL (
+            SELECT pipeline UNION SELECT id FROM queueworker.batch WHERE pipeline_id = pipeline
+        ) AS batches (batch), LATERAL (
+            SELECT id FROM queueworker.finished_job
+            WHERE batch_id = batch AND state <> 'succeeded' AND cancelled_by IS NULL
+              AND error = 'Another job had its unique key when its batch was retried.' OFFSET 0
+        ) AS members
+        """,
+        {"ids": literals.array(job_ids)},
     )
     return [job_id for (job_id,) in rows]

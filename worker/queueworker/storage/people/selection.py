@@ -35,6 +35,16 @@ MATCHES_SEARCH = f"""(%(pattern)s::text IS NULL OR concat_ws(
     ' ', name, failure_reason, substr({CHEAP_ARGS}, 1, {ARGS_CHARS}), substr(error, 1, {ERROR_CHARS})
 ) ~ %(pattern)s::text)"""
 
+# A batch and those nested in it. The planner takes an array for short, so it always hashes these ids, however many.
+_BATCHES = """SELECT unnest(ARRAY(
+    WITH RECURSIVE nested (batch) AS (
+        SELECT %(batch_id)s::bigint
+        UNION ALL
+        SELECT id FROM nested, LATERAL (SELECT id FROM queueworker.batch WHERE parent_id = batch OFFSET 0) AS child
+    )
+    SELECT batch FROM nested
+))"""
+
 # The conditions that an index serves. The planner drops those whose parameter is null.
 INDEXED = """
     (%(before)s::bigint IS NULL OR id < %(before)s::bigint)
@@ -49,7 +59,7 @@ MATCHES = f"""
     AND (%(queue)s::text IS NULL OR queue = %(queue)s::text)
     AND (%(name)s::text IS NULL OR name = %(name)s::text)
     AND (%(reason)s::text IS NULL OR failure_reason = %(reason)s::text)
-    AND (%(batch_id)s::bigint IS NULL OR batch_id = %(batch_id)s::bigint)
+    AND (%(batch_id)s::bigint IS NULL OR batch_id IN ({_BATCHES}))
     AND (%(older_than)s::float IS NULL
          OR coalesce(finished_at, created_at) < now() - make_interval(secs => %(older_than)s::float))
     AND (%(newer_than)s::float IS NULL

@@ -26,7 +26,7 @@ BEGIN
     PERFORM routine.expire_these(p_ids);
     FOR v IN
         SELECT coalesce(pipeline_id, batch_id) AS pipeline, array_agg(id) AS ids FROM queueworker.finished_job
-        WHERE id = ANY (p_ids) AND state <> 'succeeded' GROUP BY 1 ORDER BY min(id)
+        WHERE id = ANY (p_ids) AND routine.can_be_retried(state, error) GROUP BY 1 ORDER BY min(id)
     LOOP
         v_retried := v_retried || routine.retry(v.pipeline, v.ids);
     END LOOP;

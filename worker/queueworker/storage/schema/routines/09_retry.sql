@@ -1,5 +1,10 @@
 -- Bringing finished jobs back.
 
+-- A job that has succeeded has an error if its result could not be stored. Only another run can give its readers one.
+CREATE FUNCTION routine.can_be_retried(p_state text, p_error text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT p_state <> 'succeeded' OR p_error IS NOT NULL
+$$;
+
 -- Copy locked jobs among the unfinished ones again. Returns those whose unique key was free.
 -- A job that was cancelled before its turn waits for it again.
 CREATE FUNCTION routine.reinsert(p_ids bigint[], p_by_hand boolean) RETURNS SETOF bigint LANGUAGE sql AS $$
@@ -32,13 +37,15 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- For a cancelled member that cannot come back because a twin has its key. A duplicate is no member.
-CREATE FUNCTION routine.leave_batch(p_id bigint, p_batch bigint) RETURNS void LANGUAGE sql AS $$
-    UPDATE queueworker.finished_job SET batch_id = NULL, pipeline_id = NULL WHERE id = p_id;
-    UPDATE queueworker.batch SET total = total - 1, cancelled = cancelled - 1 WHERE id = p_batch
+-- For a cancelled member that cannot come back because a twin has its key. Its batch must not succeed without it,
+-- so it stays, like a job that a person has cancelled. people/parts.py finds it by this error.
+CREATE FUNCTION routine.leave_cancelled(p_id bigint) RETURNS void LANGUAGE sql AS $$
+    UPDATE queueworker.finished_job
+    SET cancelled_by = NULL, finished_at = statement_timestamp(), error = 'Another job had its unique key when its batch was retried.'
+    WHERE id = p_id
 $$;
 
--- failed or cancelled -> waiting or dependent, for jobs of one pipeline. `parts` are to be looked at next.
+-- finished -> waiting or dependent, for jobs of one pipeline. `parts` are to be looked at next.
 CREATE FUNCTION routine.restore(p_ids bigint[], p_by_hand boolean, OUT ids bigint[], OUT parts bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -48,14 +55,15 @@ DECLARE
 BEGIN
     SELECT array_agg(id) FILTER (WHERE unique_key IS NULL), array_agg(id) FILTER (WHERE unique_key IS NOT NULL)
     INTO v_keyless, v_unique FROM (
-        SELECT id, unique_key FROM queueworker.finished_job WHERE id = ANY (p_ids) AND state <> 'succeeded' ORDER BY id FOR UPDATE
+        SELECT id, unique_key FROM queueworker.finished_job
+        WHERE id = ANY (p_ids) AND routine.can_be_retried(state, error) ORDER BY id FOR UPDATE
     ) AS locked;
     ids := ARRAY(SELECT routine.reinsert(v_keyless, p_by_hand));
-    FOR v IN SELECT id, name, unique_key, batch_id FROM queueworker.finished_job WHERE id = ANY (v_unique) ORDER BY id LOOP
+    FOR v IN SELECT id, name, unique_key FROM queueworker.finished_job WHERE id = ANY (v_unique) ORDER BY id LOOP
         IF routine.reinsert_unique(v.id, v.name, v.unique_key, p_by_hand) THEN
             ids := ids || v.id;
         ELSIF NOT p_by_hand THEN
-            PERFORM routine.leave_batch(v.id, v.batch_id);
+            PERFORM routine.leave_cancelled(v.id);
         END IF;
     END LOOP;
 

@@ -9,7 +9,10 @@ BEGIN
     IF p_part > 0 THEN
         SELECT result, error INTO v FROM queueworker.finished_job WHERE id = p_part AND state = 'succeeded';
         IF v.error IS NOT NULL THEN
-            RAISE SQLSTATE 'QW020' USING MESSAGE = format('job %s succeeded, but has no result. %s', p_part, v.error);
+            RAISE SQLSTATE 'QW020' USING MESSAGE = format(
+                'job %1$s succeeded, but has no result. %2$s. Fix what it returns, run it again with '
+                '`queueworker jobs retry %1$s --state succeeded`, and retry this job when it has ended.', p_part, rtrim(v.error, '.')
+            );
         END IF;
         RETURN CASE WHEN FOUND THEN coalesce(v.result, 'null') END;
     END IF;
@@ -48,6 +51,7 @@ CREATE FUNCTION routine.inputs(
 DECLARE
     v_source bigint := routine.source_of(p_job);
     v_total bigint;
+    v_awaited text;
     v_parts bigint[] := '{}';
     v_results text[] := '{}';
     v_next json;
@@ -55,14 +59,22 @@ DECLARE
 BEGIN
     IF v_source > 0 THEN
         results := routine.result_of(v_source);
-        IF results IS NULL AND NOT routine.may_run(v_source) THEN
-            RAISE SQLSTATE 'QW020' USING MESSAGE = format('job %s has been deleted, and its result with it', v_source);
+        IF results IS NULL THEN
+            RAISE SQLSTATE 'QW020' USING MESSAGE = format(CASE
+                WHEN routine.may_run(v_source) THEN 'job %s has not succeeded, so it has no result'
+                ELSE 'job %s has been deleted, and its result with it'
+            END, v_source);
         END IF;
-        head := json_build_array(num_nonnulls(results), CASE WHEN results IS NULL THEN '{}' ELSE ARRAY[v_source] END, NULL);
+        head := json_build_array(1, ARRAY[v_source], NULL);
         RETURN;
     END IF;
 
-    SELECT succeeded INTO v_total FROM queueworker.batch WHERE id = -v_source;
+    SELECT succeeded, awaited INTO v_total, v_awaited FROM queueworker.batch WHERE id = -v_source;
+    IF v_source < 0 AND v_awaited IS NULL THEN
+        RAISE SQLSTATE 'QW020' USING MESSAGE = format('batch %s has been pruned, and its results with it', -v_source);
+    ELSIF v_awaited <> 'succeeded' AND v_total = 0 THEN
+        RAISE SQLSTATE 'QW020' USING MESSAGE = format('batch %s has not had its turn, so it has no results', -v_source);
+    END IF;
     FOR v IN
         -- The subquery is the usual case of result_of, at a tenth of the cost.
         SELECT number, n, part, coalesce(
