@@ -10,10 +10,10 @@ def test_a_pipeline_in_a_paused_queue(cli, dsn, request):
     chain(job(), batch([job(), job()], name="pages", on_success=job())).enqueue()
     app.control.pause("default")
 
-    shown = cli.run("jobs", "show", 2).stdout
-    assert "It waits for job 1 (plain) to succeed, which is ready. The queue default is paused." in shown
+    shown = cli.run("jobs", "show", 3).stdout
+    assert "It waits for job 2 (plain) to succeed, which is ready. The queue default is paused." in shown
     assert "then batch pages #1  2 unfinished" in shown
-    assert "plain #2  scheduled  <- this job" in shown
+    assert "plain #3  scheduled  <- this job" in shown
     reasons = [each["explanation"]["reason"] for each in cli.json("jobs", "list")]
     assert reasons == ["batch", "predecessor", "predecessor", "paused"]
     question = cli.run("jobs", "cancel", "--state", "ready", "--dry-run").stdout

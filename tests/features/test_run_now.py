@@ -11,8 +11,8 @@ def test_jobs_that_wait_for_a_time_or_for_others_become_due_within_their_limits(
     plain, limited = app.job(name="plain")(lambda: None), app.job(name="limited")(lambda: None)
     worker = Puppet(database, {"plain": None, "limited": Limit(concurrency=1)})
     first, second, third = (job.id for job in chain(plain.prepare(), plain.prepare(), plain.prepare()).enqueue())
-    batch([plain.options(queue="other").prepare()], on_finish=plain.prepare()).enqueue()
-    member, completion = third + 1, third + 2
+    batch_id = batch([plain.options(queue="other").prepare()], on_finish=plain.prepare()).enqueue().id
+    member, completion = batch_id + 1, batch_id + 2
     later = [limited.options(delay="1h").enqueue().id for _ in range(2)]
     [running] = worker.claim()
 

@@ -4,7 +4,9 @@ from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 
-from queueworker import App, Release, batch, chain, current_job
+import pytest
+
+from queueworker import App, InvalidSetting, Release, batch, chain, current_job
 
 app = App()
 
@@ -81,3 +83,15 @@ def test_the_fixtures_control_gives_a_result_its_annotated_type(job_queue):
     enqueued = price.enqueue()
     job_queue.drain(app)
     assert job_queue.control.wait(enqueued) == Decimal("1.10")
+
+
+def test_a_batchs_id_is_never_taken_for_a_job(job_queue):
+    unrelated = note.enqueue("unrelated")
+    steps = chain(batch([note.prepare("member")]), note.prepare("last")).enqueue()
+
+    job_queue.control.cancel(*[step.id for step in steps])
+    job_queue.drain(app)
+
+    assert job_queue.control.wait(unrelated) == "unrelated"
+    with pytest.raises(InvalidSetting, match="is the id of a batch"):
+        job_queue.control.wait(steps[0])

@@ -179,7 +179,7 @@ class Control:
             time.sleep(delay)
             if self._has_ended(number):
                 break
-        return self._result(self.get(number), job_id, type)
+        return self._result(self._ended(number), job_id, type)
 
     @overload
     async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: type[T]) -> T: ...
@@ -195,7 +195,7 @@ class Control:
             await asyncio.sleep(delay)
             if await asyncio.to_thread(self._has_ended, number):
                 break
-        return self._result(await asyncio.to_thread(self.get, number), job_id, type)
+        return self._result(await asyncio.to_thread(self._ended, number), job_id, type)
 
     def pause(self, queue: str) -> bool:
         """Workers claim nothing more from the queue. Jobs can still be enqueued. False if it was paused already."""
@@ -227,6 +227,17 @@ class Control:
 
     def _change(self, action: Action, ids: Sequence[int], on_progress: OnProgress | None, filter: Filter) -> Changes:
         return self.apply(action, ids or self.preview(action, **filter).ids, on_progress=on_progress, **filter)
+
+    def _ended(self, job_id: int) -> JobInfo:
+        try:
+            return self.get(job_id)
+        except NotFound:
+            if all(batch.id != job_id for batch in self.batches(before=job_id + 1, limit=1)):
+                raise
+        raise InvalidSetting(
+            f"{job_id} is the id of a batch, which has no result; wait for a step after it, as in "
+            f"chain(batch(…), job.prepare()), or look at control.batch({job_id}).finished_at"
+        )
 
     def _result(self, job: JobInfo, asked_for: int | Enqueued, kind: Any) -> Any:
         if job.state != "succeeded":

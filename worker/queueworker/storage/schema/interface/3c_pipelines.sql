@@ -5,8 +5,9 @@ CREATE OR REPLACE FUNCTION queueworker.reserve_job_ids(p_count integer) RETURNS 
     SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))
 $$;
 
+-- From the sequence of jobs, so that a batch's id that is given in place of a job's cannot hit an unrelated job.
 CREATE OR REPLACE FUNCTION queueworker.reserve_batch_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
-    SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.batch_id_seq') FROM generate_series(1, p_count)))
+    SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))
 $$;
 
 -- p_jobs is an array of routine.linked_job.

@@ -58,6 +58,12 @@ IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
     -- The new one has more parameters. Dropping this one would fail the calls that are waiting for this step.
     ALTER FUNCTION queueworker.enqueue RENAME TO enqueue_of_version_1;
 
+    -- Batches now draw their ids from the sequence of jobs. An application that has not been deployed yet still draws
+    -- from the old one, so that gets a million ids to itself.
+    PERFORM setval('queueworker.job_id_seq', 1000000 + setval(
+        'queueworker.batch_id_seq', greatest(nextval('queueworker.job_id_seq'), nextval('queueworker.batch_id_seq'))
+    ));
+
     -- The other call of an application that has not been deployed yet; see step 3.
     CREATE OR REPLACE FUNCTION queueworker.seal_batch() RETURNS bigint LANGUAGE plpgsql AS $$
     DECLARE
