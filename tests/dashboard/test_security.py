@@ -124,7 +124,7 @@ def test_a_role_that_may_only_read_sees_every_page_and_learns_what_signing_out_h
     fill(sql)
     app, url = App(dsn), urlsplit(dsn)
     job, role = app.job(name="plain")(lambda: None), f"reader_{url.path[1:]}"
-    chain(job.prepare(), batch([job.prepare()]), job.prepare()).enqueue()
+    _, inner, _ = chain(job.prepare(), batch([job.prepare()]), job.prepare()).enqueue()
     app.close()
     step = sql.value("SELECT max(id) FROM queueworker.job")
     sql.rows(f"""
@@ -136,7 +136,7 @@ def test_a_role_that_may_only_read_sees_every_page_and_learns_what_signing_out_h
     client = serve(reader, password=PASSWORD, read_only=True)
     client.post("/login", data={"password": PASSWORD})
 
-    for path in [*PAGES, "/jobs/1", f"/jobs/{step}", "/batches/3", "/bulk/delete?state=scheduled"]:
+    for path in [*PAGES, "/jobs/1", f"/jobs/{step}", f"/batches/{inner.id}", "/bulk/delete?state=scheduled"]:
         assert client.get(path).status_code == 200, path
     assert "Signed out in this browser only" in client.post("/logout").text
     assert client.get("/").status_code == 303
