@@ -53,7 +53,7 @@ def with_changed_routine(folder: Path) -> Release:
     """This release, but its claim has one more parameter, with a default."""
     shutil.copytree(THIS.folder / "queueworker", folder / "queueworker")
     last = "OUT status json, OUT jobs text, OUT names text, OUT arguments text"
-    _replace(folder, "routines/06_claim.sql", last, f"{last}, p_mark text DEFAULT 'next'")
+    _replace(folder, "routines/17_claim.sql", last, f"{last}, p_mark text DEFAULT 'next'")
     return Release("next", folder)
 
 
@@ -68,7 +68,7 @@ def with_next_schema(folder: Path) -> Release:
     (added / "2_index.sql").write_text("CREATE INDEX CONCURRENTLY job_created ON queueworker.job (created_at);\n")
     (added / "3_column.sql").write_text("ALTER TABLE queueworker.finished_job ADD mark text;\n")
     _replace(folder, "sources.py", "\nVERSION = ", f"\nOLDEST_CODE[{version + 1}] = {version}\nVERSION = ")
-    _replace(folder, "routines/06_claim.sql", "SET claim_id = p_claim,", "SET claim_id = p_claim, mark = 'next',")
+    _replace(folder, "routines/17_claim.sql", "SET claim_id = p_claim,", "SET claim_id = p_claim, mark = 'next',")
     return release
 
 

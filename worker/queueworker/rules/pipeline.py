@@ -1,6 +1,6 @@
 """A pipeline as it is written, a tree of chains and batches, and as it is stored: parts that each wait for one other.
 
-The model is described in storage/schema/routines/01b_parts.sql. Until parts have their ids they go by number, and as
+The model is described in storage/schema/routines/parts.sql. Until parts have their ids they go by number, and as
 there, a job's is positive and a batch's negative.
 """
 

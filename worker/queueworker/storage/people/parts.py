@@ -1,4 +1,4 @@
-"""Reading pipelines. As in routines/01b_parts.sql, a part is a job by its id or a batch by its negated id."""
+"""Reading pipelines. As in routines/parts.sql, a part is a job by its id or a batch by its negated id."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal

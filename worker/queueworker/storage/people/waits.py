@@ -1,4 +1,4 @@
-"""The facts about why jobs wait. It goes through interface/9_waits.sql. Times are seconds from now."""
+"""The facts about why jobs wait. It goes through interface/waits.sql. Times are seconds from now."""
 
 from collections.abc import Collection
 from typing import Literal

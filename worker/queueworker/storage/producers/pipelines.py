@@ -1,4 +1,4 @@
-"""The statements that enqueue a pipeline, whatever connection they go over. They call interface/3c_pipelines.sql."""
+"""The statements that enqueue a pipeline, whatever connection they go over. They call interface/pipelines.sql."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

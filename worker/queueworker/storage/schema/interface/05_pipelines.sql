@@ -1,5 +1,5 @@
 -- How producers enqueue a pipeline, in one transaction. They reserve its ids first, so that each row is written once
--- with all its links. Jobs without any link but their batch go through add_jobs. The model is in routines/01b_parts.sql.
+-- with all its links. Jobs without any link but their batch go through add_jobs. The model is in routines/parts.sql.
 
 CREATE OR REPLACE FUNCTION queueworker.reserve_job_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
     SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))

@@ -1,4 +1,4 @@
--- Version 1 linked a chain only forwards. Steps that are enqueued since step 3 come with both links.
+-- Version 1 linked a chain only forwards. Steps that are enqueued since the step `producers` come with both links.
 UPDATE queueworker.job step SET after_id = earlier.id
 FROM (SELECT id, next_id FROM queueworker.job UNION ALL SELECT id, next_id FROM queueworker.finished_job) AS earlier
 WHERE step.id = earlier.next_id AND step.after_id IS NULL;

@@ -1,4 +1,4 @@
--- A transaction that began before step 3 can still see the old insert_jobs, however much later it calls it.
+-- A transaction that began before the step `producers` can still see the old insert_jobs, however much later it calls it.
 -- pg_locks shows every role's transactions, which pg_stat_activity does only to privileged roles.
 DECLARE
     v_open text[] := ARRAY(

@@ -10,7 +10,7 @@
 -- A chain has no row. Each of its steps belongs to the batch around it, and its last step stands for it there.
 --
 -- One rule covers success, failure, cancel and retry: a part follows what it waits for. It starts when that has
--- succeeded, is cancelled when that has not, and comes back when that does. See 03d_following.sql.
+-- succeeded, is cancelled when that has not, and comes back when that does. See following.sql.
 --
 -- Locks go in one order: jobs that are not dependent, then pipelines by id, then dependent jobs and batches.
 -- A pipeline's lock is the row of its first batch. A chain without any batch has none, and is locked step by step.

@@ -14,7 +14,7 @@ SET waits_for = CASE WHEN scheduled THEN coalesce(held_for, 'time') END,
 WHERE waits_for IS DISTINCT FROM CASE WHEN scheduled THEN coalesce(held_for, 'time') END;
 ALTER TABLE queueworker.job DROP scheduled, DROP held_for;
 
--- Claims change only now, because a worker of version 1 that thawed after step 1 could still record its results.
+-- Claims change only now, because a worker of version 1 that thawed after the step `workers` could still record its results.
 -- The id is now a random number that the worker chooses, because a sequence goes back in a failover or a restore.
 ALTER TABLE queueworker.claim
     ALTER id DROP IDENTITY,
@@ -64,7 +64,7 @@ IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
         'queueworker.batch_id_seq', greatest(nextval('queueworker.job_id_seq'), nextval('queueworker.batch_id_seq'))
     ));
 
-    -- The other call of an application that has not been deployed yet; see step 3.
+    -- The other call of an application that has not been deployed yet; see the step `producers`.
     CREATE OR REPLACE FUNCTION queueworker.seal_batch() RETURNS bigint LANGUAGE plpgsql AS $$
     DECLARE
         v_batch bigint := currval('queueworker.batch_id_seq');

@@ -1,4 +1,4 @@
--- The one rule of 01b_parts.sql at work: a part follows what it waits for.
+-- The one rule of parts.sql at work: a part follows what it waits for.
 --
 -- Whoever ends a job, or brings it back, does not work out what that means. It names the parts next to the job, and
 -- `follow` brings each of them in line with what the tables now say. Whatever changes names its own neighbours in turn.

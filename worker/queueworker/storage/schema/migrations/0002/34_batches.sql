@@ -1,4 +1,4 @@
--- Members that are enqueued since step 3 are listed already.
+-- Members that are enqueued since the step `producers` are listed already.
 INSERT INTO queueworker.member_list (batch_id, parts)
 SELECT batch_id, array_agg(id ORDER BY id) FROM (
     SELECT id, batch_id, (row_number() OVER (PARTITION BY batch_id ORDER BY id) - 1) / 2000 AS list

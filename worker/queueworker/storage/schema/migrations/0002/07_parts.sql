@@ -1,4 +1,4 @@
--- Where a job stands in its pipeline; see routines/01b_parts.sql. `batch_id` now also serves completion jobs.
+-- Where a job stands in its pipeline; see routines/parts.sql. `batch_id` now also serves completion jobs.
 ALTER TABLE queueworker.job
     ADD after_id bigint,  -- the part that it waits for, or has waited for
     ADD occasion text COLLATE "C",  -- on_success, on_failure or on_finish, unless it is a member of its batch
