@@ -22,17 +22,24 @@ BEGIN
     VALUES (p_claim, clock_timestamp(), p_worker, p_queue, p_ids, cardinality(p_ids), p_prefetches);
 END $$;
 
+CREATE FUNCTION routine.head_of_lane(p_queue text, p_lane text, p_jobs integer) RETURNS tid[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
+        ORDER BY -priority, routine.place(turn, run_at), id LIMIT p_jobs
+    );
+END $$;
+
 -- For a claim that has locked these rows and found some that are not lined up. There are usually more behind.
 CREATE FUNCTION routine.line_up_head(p_queue text, p_lane text, p_locked tid[], p_marks jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    v_tids tid[] := p_locked || routine.head_of_lane(p_queue, p_lane, 1000);
 BEGIN
     PERFORM routine.line_up_as_declared(ARRAY(
         SELECT id FROM queueworker.job
-        WHERE ctid = ANY (p_locked || ARRAY(
-            SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
-            ORDER BY -priority, routine.place(turn, run_at), id LIMIT 1000
-        )) AND lined_up_by IS DISTINCT FROM (p_marks -> name)::integer
-        AND num_nonnulls(waits_for, claim_id) = 0  -- a debounced call may just have postponed it
+        WHERE ctid = ANY (v_tids) AND lined_up_by IS DISTINCT FROM (p_marks -> name)::integer
+          AND num_nonnulls(waits_for, claim_id) = 0  -- a debounced call may just have postponed it
         FOR NO KEY UPDATE SKIP LOCKED
     ));
 END $$;
@@ -40,13 +47,12 @@ END $$;
 -- For a claim that has locked these rows and found expired jobs among them. There are usually more behind.
 CREATE FUNCTION routine.expire_head(p_queue text, p_lane text, p_locked tid[], p_expires jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    v_tids tid[] := p_locked || routine.head_of_lane(p_queue, p_lane, 2000);
 BEGIN
     PERFORM routine.cancel_expired(ARRAY(
         SELECT id FROM queueworker.job
-        WHERE ctid = ANY (p_locked || ARRAY(
-            SELECT ctid FROM queueworker.job WHERE queue = p_queue AND lane = p_lane AND waits_for IS NULL
-            ORDER BY -priority, routine.place(turn, run_at), id LIMIT 2000
-        )) AND routine.time_left(run_at, expires, has_runs, p_expires -> name) <= 0 AND claim_id IS NULL
+        WHERE ctid = ANY (v_tids) AND routine.time_left(run_at, expires, has_runs, p_expires -> name) <= 0 AND claim_id IS NULL
         FOR UPDATE SKIP LOCKED
     ));
 END $$;
