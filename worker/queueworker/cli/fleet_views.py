@@ -15,7 +15,7 @@ from queueworker.cli.display import STATE_STYLES, Cell, memory, number, table, t
 from queueworker.control import Finding
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age, relative
-from queueworker.control.warnings import no_worker
+from queueworker.control.warnings import awaiting_rescue, no_worker
 from queueworker.storage.people.failures import GROUPED, FailureGroup
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schedules.listing import ScheduleInfo
@@ -60,7 +60,7 @@ def _queues(queues: Sequence[QueueInfo]) -> Table:
     def row(queue: QueueInfo) -> list[Cell]:
         unserved = text("none", "red") if queue.status == "no_worker" else number(0)
         return [
-            Text.assemble(text(queue.name, "bold"), text(" paused" if queue.paused else "", "yellow")),
+            Text.assemble(text(queue.name, "bold"), text(" (paused)" if queue.paused else "", "yellow")),
             number(queue.by_state["ready"], about="ready" in queue.estimated),
             format_age(queue.oldest_wait) if queue.waiting else text("-", "dim"),
             number(queue.running, "cyan"),
@@ -92,8 +92,8 @@ def _capacity(workers: Sequence[WorkerInfo]) -> Text:
     for status, count in Counter(worker.status for worker in workers).items():
         if status not in ("idle", "working"):
             line.append(f" {count:,} {status}.", _WORKER_STYLES.get(status, "yellow"))
-    if held := sum(worker.running for worker in workers if not worker.alive):
-        line.append(f" {counted(held, 'job')} waiting for rescue.", "red")
+    if held := awaiting_rescue(workers):
+        line.append(f" {held}", "red")
     return line
 
 

@@ -59,7 +59,9 @@ class Fleet:
 
         def info(name: str) -> QueueInfo:
             counts = stats[name]
-            needs_worker = bool(counts.waiting or counts.running or name in overdue)
+            needs_worker = bool(
+                counts.waiting or counts.running or name in overdue or listed.of(name, counts)["parked"]
+            )
             return QueueInfo(
                 **vars(counts),
                 **listed.of(name, counts),

@@ -16,15 +16,25 @@ SEARCH_SCOPE = (
 
 def no_worker(queue: QueueInfo) -> str:
     """For a queue with that status: what is left undone."""
-    about = "about " if queue.is_estimate(queue.waiting) else ""
+    ready = queue.by_state["ready"] if queue.parked else queue.waiting
+    about = "about " if queue.is_estimate(ready) else ""
+    age = f" for up to {format_age(queue.oldest_wait)}" if queue.waiting else ""
+    limited = f" ({queue.parked:,} of them for a limit)" if queue.parked else ""
     facts = {
         f"{counted(queue.stopping_workers, 'worker')} stopping or restarting": queue.stopping_workers,
-        f"{about}{counted(queue.waiting, 'job')} waiting for up to {format_age(queue.oldest_wait)}": queue.waiting,
+        f"{about}{counted(ready, 'job')} waiting{limited or age}": ready,
         f"{counted(queue.running, 'job')} held by a lost worker": queue.running and not queue.stopping_workers,
         "a schedule overdue": queue.overdue_schedule,
     }
     undone = " and ".join(fact for fact, holds in facts.items() if holds)
     return f"Queue {queue.name} has no worker that takes jobs, with {undone}"
+
+
+def awaiting_rescue(workers: Collection[WorkerInfo]) -> str:
+    """Empty unless a lost worker holds jobs, which count as running until they are rescued."""
+    holders = [worker for worker in workers if not worker.alive and worker.running]
+    held = sum(worker.running for worker in holders)
+    return f"{counted(held, 'job')} waiting for rescue from {counted(len(holders), 'lost worker')}." if held else ""
 
 
 def restart_terms(workers: Collection[WorkerInfo]) -> str:

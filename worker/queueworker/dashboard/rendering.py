@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from queueworker.control.changes import APPLIES_TO, verb
 from queueworker.control.formats import batch_counts, why_cancelled
-from queueworker.control.warnings import SEARCH_SCOPE, no_worker, restart_terms
+from queueworker.control.warnings import SEARCH_SCOPE, awaiting_rescue, no_worker, restart_terms
 from queueworker.dashboard import formats, forms
 from queueworker.dashboard.links import here, link, local_path, way_back
 from queueworker.errors import AccessDenied, DatabaseError, NotFound, SchemaError
@@ -25,6 +25,7 @@ _templates = Environment(
 )
 _templates.filters.update({each.__name__: each for each in formats.FILTERS})
 _templates.globals.update(applies_to=APPLIES_TO, verb=verb, new_token=forms.new_token)
+_templates.globals.update(awaiting_rescue=awaiting_rescue)
 _templates.globals.update(no_worker=no_worker, restart_terms=restart_terms, search_scope=SEARCH_SCOPE)
 _templates.globals.update(batch_counts=batch_counts, why_cancelled=why_cancelled)
 for _name in _templates.list_templates():  # compiled now, so that the first visitor does not wait for it
