@@ -54,7 +54,6 @@ def page(browser):
         page.clock.install()
         page.on("pageerror", lambda error: errors.append(error))
         page.add_init_script("addEventListener('securitypolicyviolation', (event) => reportError(event.blockedURI))")
-        page.on("dialog", lambda dialog: dialog.accept())
         yield page
     assert errors == []
 
@@ -88,7 +87,12 @@ def test_from_signing_in_to_the_cause_a_retry_and_signing_out(page, serve, sql):
     expect(page.locator("#runs details")).to_have_count(3)
     sql.rows("SELECT queueworker.retry('{13,14,15}')")
     refresh_until(page, "ready")
-    press(page, "Delete", "Deleted job ")
+    page.get_by_role("button", name="Delete").click()
+    page.get_by_role("button", name="Go back").click()
+    expect(page.locator("dialog")).to_have_count(0)
+    page.get_by_role("button", name="Delete").dblclick()
+    expect(page.get_by_role("dialog")).to_contain_text("Delete this job and its history?")
+    press(page, "Yes, delete", "Deleted job ")
     expect(page.locator("h1")).to_have_text("Failed jobs")
 
     page.wait_for_load_state()

@@ -116,6 +116,7 @@ def test_a_tick_leaves_a_delayed_twin_where_it_is(jobs, database, sql):
 
     assert (jobs.app.schedules.get("hourly").last_job_id, sql.job(twin.id).state) == (twin.id, "scheduled")
     assert jobs.app.control.fleet.run_schedule("hourly") == twin.id
+    assert jobs.app.control.fleet.tick_by_hand("hourly").duplicate
     assert sql.job(twin.id).state == "ready"
 
 

@@ -140,7 +140,7 @@ def _describe(action: Action, count: int, filter: dict[str, Any]) -> str:
 
     if state := filter["state"] or ("failed" if filter["reason"] or filter["error_type"] else None):
         return f"{verb(action)} {counted(count, f'{state} job')}"
-    return f"{verb(action)} {counted(count, 'job')} ({', '.join(APPLIES_TO[action])})"
+    return f"{verb(action)} {counted(count, 'job')} (looking among {', '.join(APPLIES_TO[action])} jobs)"
 
 
 def _apply(control: Control, action: Action, ids: Sequence[int], filter: dict[str, Any]) -> Changes:

@@ -52,8 +52,9 @@ def run_now(name: str, in_code: bool, as_json: bool, dsn: Dsn | None) -> None:
     """Enqueue a schedule's job now. Its next run stays as it is."""
     from queueworker.control.notices import ran_schedule
 
-    job_id = connect(dsn).fleet.run_schedule(name, in_code=in_code or None)
+    job = connect(dsn).fleet.tick_by_hand(name, in_code=in_code or None)
     if as_json:
-        print_json({"id": job_id})
+        print_json({"id": job.id})
     else:
-        click.echo(f"{printable(ran_schedule(name, job_id).text)} Follow it with `queueworker jobs show {job_id}`.")
+        notice = ran_schedule(name, job.id, duplicate=job.duplicate)
+        click.echo(f"{printable(notice.text)} Follow it with `queueworker jobs show {job.id}`.")

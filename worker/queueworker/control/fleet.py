@@ -7,6 +7,7 @@ from queueworker.control.filters import check_limit
 from queueworker.control.listed_counts import ListedCounts
 from queueworker.errors import NotFound
 from queueworker.rules.health import QueueStatus, queue_status
+from queueworker.rules.new_job import Enqueued
 from queueworker.rules.schedules import check_schedule_name
 from queueworker.rules.search import search_pattern
 from queueworker.storage.connections.pool import Pool
@@ -114,8 +115,12 @@ class Fleet:
 
         If one in code has the same name as one set at run time, it takes `in_code=True`.
         """
-        if job_id := self._call(ticks.tick_by_hand, check_schedule_name(name), in_code=in_code):
-            return job_id
+        return self.tick_by_hand(name, in_code=in_code).id
+
+    def tick_by_hand(self, name: str, *, in_code: bool | None = None) -> Enqueued[object]:
+        """As `run_schedule`, and tells whether the job was there already."""
+        if job := self._call(ticks.tick_by_hand, check_schedule_name(name), in_code=in_code):
+            return job
         raise NotFound(f"there is no schedule {name!r}; `queueworker schedules` lists them")
 
     def activity(self, span: Duration = "1h", *, steps: int = 60, queue: str | None = None) -> list[Sample]:

@@ -36,8 +36,9 @@ def restarted(worker: WorkerInfo) -> Notice:
     return Notice(f"Asked {worker.name} to restart. {restart_terms([worker])}")
 
 
-def ran_schedule(name: str, job_id: int) -> Notice:
-    """It does not say "enqueued", because a unique job may have met its twin."""
+def ran_schedule(name: str, job_id: int, *, duplicate: bool) -> Notice:
+    if duplicate:
+        return Notice(f"No run was added: the schedule {name} is unique, and job {job_id} was there already.", False)
     return Notice(f"The schedule {name} runs as job {job_id}.")
 
 

@@ -68,8 +68,8 @@ def restart_worker(request: Request, form: Form) -> Answer:
 def run_schedule(request: Request, form: Form) -> Answer:
     """The name is in the query, since it may hold slashes and dots."""
     name = text(request, "name") or ""
-    job_id = control_of(request).fleet.run_schedule(name, in_code=bool(number(request, "in_code")))
-    return Answer(notices.ran_schedule(name, job_id))
+    job = control_of(request).fleet.tick_by_hand(name, in_code=bool(number(request, "in_code")))
+    return Answer(notices.ran_schedule(name, job.id, duplicate=job.duplicate))
 
 
 def cancel_batch(request: Request, form: Form) -> Answer:

@@ -1,5 +1,6 @@
 // Keeps the page current. Every link and form also works without this script.
 import { showReadings } from "./charts.js";
+import { ask, isAsking } from "./question.js";
 import { rememberPlace, returnToPlace, wouldMoveAim } from "./steady.js";
 
 const INTERVAL = 3000;
@@ -37,7 +38,7 @@ async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
   if (response.redirected) return location.reload(); // the session has ended
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (paused) return;
+  if (paused || isAsking()) return; // the form must stay the one that the question is about
   const fresh = page.querySelector("main");
   if (wouldMoveAim(main, (copy) => patch(copy, fresh.cloneNode(true)))) return show("Held");
   const focused = document.activeElement;
@@ -56,8 +57,10 @@ async function tick() {
 }
 
 addEventListener("submit", (event) => {
-  if (event.target.dataset.ask && !confirm(event.target.dataset.ask)) event.preventDefault();
-  else if (event.target.method === "post") rememberPlace(event.target);
+  if (event.target.dataset.ask && !isAsking()) {
+    event.preventDefault();
+    ask(event.target);
+  } else if (event.target.method === "post") rememberPlace(event.target);
 });
 
 addEventListener("keydown", (event) => {

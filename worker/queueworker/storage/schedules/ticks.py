@@ -11,7 +11,7 @@ from msgspec import MsgspecError, Struct
 
 from queueworker.errors import DatabaseError, DatabaseUnavailable, InvalidSetting
 from queueworker.rules.cron import check_cron, check_timezone, next_tick
-from queueworker.rules.new_job import ARGS_SEPARATOR, NewJob
+from queueworker.rules.new_job import ARGS_SEPARATOR, Enqueued, NewJob
 from queueworker.rules.schedules import placement_of
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import LOCK_TIMEOUT, Database, Row
@@ -144,7 +144,7 @@ def _enqueue(database: Database, queue: str, groups: Sequence[_Group], clock_ahe
     return None
 
 
-def tick_by_hand(database: Database, name: str, *, in_code: bool | None) -> int | None:
+def tick_by_hand(database: Database, name: str, *, in_code: bool | None) -> Enqueued[object] | None:
     """Enqueue a schedule's job, and leave its next tick as it is. None if there is no such schedule."""
     with database.transaction():
         rows = database.query(
@@ -164,4 +164,4 @@ def tick_by_hand(database: Database, name: str, *, in_code: bool | None) -> int 
         database.query(
             "UPDATE queueworker.schedule SET last_run_at = now(), last_job_id = %s WHERE ctid = %s::tid", (job.id, tid)
         )
-        return job.id
+        return job
