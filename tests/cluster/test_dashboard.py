@@ -33,4 +33,6 @@ def test_the_dashboard_shows_jobs_after_signing_in(shop: Namespace, dsn: str, sq
     with httpx.Client(base_url=url, headers={"origin": url}, timeout=DEADLINE, trust_env=False) as client:
         assert client.get("/jobs").status_code == 303
         client.post("/login", data={"password": "open sesame"})
+        # A pod that gets little of a busy node can miss the deadline for connecting. The page then reloads itself.
+        wait_until(lambda: client.get("/jobs").status_code != 503, "the dashboard to reach the database")
         assert "shop.send_receipt" in client.get("/jobs").text
