@@ -19,7 +19,7 @@ JOBS = 2_000_000
 LARGE = 50  # a whole page of failed jobs with 5 MB of arguments each
 MEMBERS = 100_000  # of one batch, which waits for a job
 SCHEDULES = 100_000
-PIPELINE = 2 * JOBS + LARGE + 1  # the id of that job
+BATCH = 2 * JOBS + LARGE + 1  # its id, which comes before those of the pipeline's jobs
 REPEATS = 7
 
 _QUEUE = "(ARRAY['default', 'mail', 'reports', 'media', 'webhooks'])[n % 5 + 1]"
@@ -66,7 +66,7 @@ FILL = [
     SELECT true, 'report:' || n, {_QUEUE}, now() + n * interval '1s', 'shop.report', '{{}}', {_ARGS}, n
     FROM generate_series(1, {SCHEDULES}) AS n""",
     "INSERT INTO queueworker.batch (total) SELECT 100 FROM generate_series(1, 10000)",
-    f"SELECT setval(pg_get_serial_sequence('queueworker.job', 'id'), {PIPELINE - 1})",
+    f"SELECT setval(pg_get_serial_sequence('queueworker.job', 'id'), {BATCH - 1})",
 ]
 PAGES = [
     "/",
@@ -85,7 +85,7 @@ PAGES = [
     f"/jobs/{2 * JOBS}",
     f"/jobs/{2 * JOBS + 1}",
     f"/jobs/{2 * JOBS - 49}",  # parked
-    f"/jobs/{PIPELINE}",
+    f"/jobs/{BATCH + 1}",
     "/failed",
     "/failed?search=order",
     "/bulk/retry?state=failed&reason=exception&error_type=ValueError",
@@ -94,7 +94,7 @@ PAGES = [
     "/schedules",
     "/schedules?prefix=report:9",
     "/batches",
-    "/batches/10001",
+    f"/batches/{BATCH}",
 ]
 
 
