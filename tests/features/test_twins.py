@@ -207,3 +207,25 @@ def test_a_successor_is_not_left_behind_when_a_start_frees_the_key(jobs, databas
 
     upkeep.promote(database, ["default"])
     assert [job.held_for for job in sql.jobs()] == [None, None]
+
+
+def test_a_duplicate_that_meets_a_claim_in_progress_adds_no_second_run(dsn, sql):
+    enqueue = "SELECT queueworker.enqueue('only', unique_key => 'a')"
+    first = sql.value(enqueue)
+    sql.rows("UPDATE queueworker.job SET run_at = now() - interval '1 h', created_at = now() - interval '1 h'")
+
+    def duplicate():
+        with psycopg.connect(dsn) as producer:
+            return producer.execute(enqueue).fetchone()
+
+    with ThreadPoolExecutor() as threads, psycopg.connect(dsn) as claim:
+        claim.execute("SELECT FROM queueworker.job FOR UPDATE")
+        call = threads.submit(duplicate)
+        waiting = (
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        )
+        wait_until(lambda: sql.value(waiting), "the call to wait for the claim")
+        claim.execute("UPDATE queueworker.job SET claim_id = 1")
+
+    assert call.result() == (first,)
+    assert [job.id for job in sql.jobs()] == [first]

@@ -42,11 +42,18 @@ END $$;
 
 -- Whether another transaction keeps claims off the job. Only trying a claim's lock tells, and the rollback drops it.
 CREATE FUNCTION routine.is_held(p_id bigint) RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    v_held boolean := false;
 BEGIN
-    PERFORM FROM queueworker.job WHERE id = p_id FOR UPDATE SKIP LOCKED;
+    -- This waits for a claim that is taking the job, whose lock must not be mistaken for a hold.
+    PERFORM FROM queueworker.job WHERE id = p_id AND claim_id IS NULL FOR KEY SHARE;
+    IF FOUND THEN
+        PERFORM FROM queueworker.job WHERE id = p_id FOR UPDATE SKIP LOCKED;
+        v_held := NOT FOUND;
+    END IF;
     RAISE SQLSTATE 'QW001';
 EXCEPTION WHEN SQLSTATE 'QW001' THEN
-    RETURN NOT FOUND;
+    RETURN v_held;
 END $$;
 
 -- Lock those of these jobs that no duplicate holds, so that they can be ended. It does wait for claims and commits.
