@@ -1,4 +1,4 @@
-"""Compares the ledger, the faults and the database's final word with what docs/life-of-a-job.md promises."""
+"""Compares the ledger, the faults and the database's final word with what docs/guide/life-of-a-job.md promises."""
 
 import math
 from bisect import bisect_left

@@ -7,7 +7,7 @@ from queueworker_operator.loop.election import Unopposed
 from queueworker_operator.loop.metrics import PoolCollector
 from tests.chart.chart import ALERTS, DASHBOARD_QUERIES, ROOT
 
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/operations/monitoring.md").read_text()
 
 SERVED = {
     family.name.removeprefix("queueworker_") + ("_total" if family.type == "counter" else "")
@@ -31,4 +31,4 @@ def test_alerts_dashboard_and_runbook_ask_only_for_metrics_that_are_served() -> 
 def test_each_alert_links_to_its_runbook_entry() -> None:
     assert re.findall(r"^### (QueueWorker\w+)$", MANUAL, re.MULTILINE) == list(ALERTS)
     for name, alert in ALERTS.items():
-        assert alert["annotations"]["runbook"] == f"docs/monitoring.md#{name.lower()}"
+        assert alert["annotations"]["runbook"] == f"docs/operations/monitoring.md#{name.lower()}"

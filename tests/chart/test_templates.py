@@ -149,6 +149,6 @@ def test_a_mistaken_value_is_refused_by_name(values: dict[str, object], named: s
 
 
 def test_every_value_is_in_the_manual() -> None:
-    manual = (ROOT / "docs/chart.md").read_text()
+    manual = (ROOT / "docs/reference/chart.md").read_text()
 
     assert [name for name in yaml.safe_load((CHART / "values.yaml").read_text()) if f"`{name}" not in manual] == []

@@ -1,4 +1,4 @@
-"""The code blocks of docs/kubernetes.md, and a terminal to type them into."""
+"""The code blocks of docs/operations/kubernetes.md, and a terminal to type them into."""
 
 import os
 import re
@@ -15,7 +15,9 @@ REGISTRY = "registry.example.com"
 
 
 def blocks(heading: str, language: str) -> list[str]:
-    return [block.text for block in manual.blocks("docs/kubernetes.md", language) if block.section == heading]
+    return [
+        block.text for block in manual.blocks("docs/operations/kubernetes.md", language) if block.section == heading
+    ]
 
 
 def commands(heading: str) -> list[str]:

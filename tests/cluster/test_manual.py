@@ -1,4 +1,4 @@
-"""A newcomer types what docs/kubernetes.md prints, on a cluster that has never seen QueueWorker."""
+"""A newcomer types what docs/operations/kubernetes.md prints, on a cluster that has never seen QueueWorker."""
 
 import json
 import re

@@ -11,7 +11,7 @@ from tests.support.processes import ROOT
 
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for pattern in ("*.md", "docs/*.md", "examples/*/*.md", "tests/*/*.md")
+    for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md", "tests/*/*.md")
     for path in ROOT.glob(pattern)
 )
 

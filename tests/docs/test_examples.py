@@ -116,7 +116,7 @@ def test_the_readmes_job_runs_when_its_steps_are_followed(reader, shell, write, 
     assert worker.stop() == 0
 
 
-@follows("docs/jobs.md")
+@follows("docs/guide/jobs.md")
 def test_jobs_are_defined_enqueued_released_failed_and_timed(reader, job_queue):
     reader.run()
     app = reader.app
@@ -143,7 +143,7 @@ def test_jobs_are_defined_enqueued_released_failed_and_timed(reader, job_queue):
     reader.statsd.timing.assert_called_once_with("shop.jobs.send_receipt", ANY)
 
 
-@follows("docs/unique.md")
+@follows("docs/guide/unique.md")
 def test_calls_become_one_job_and_a_job_enqueues_itself(reader, job_queue):
     reader.run()
     reader.run(export_page=lambda page: page < 3)
@@ -155,7 +155,7 @@ def test_calls_become_one_job_and_a_job_enqueues_itself(reader, job_queue):
     assert ended(job_queue.drain(reader.app, fast_forward="5s")) == [("reindex", "succeeded")]
 
 
-@follows("docs/control.md", "Controlling jobs from Python")
+@follows("docs/guide/control.md", "Controlling jobs from Python")
 def test_failed_jobs_are_found_and_retried_and_a_queue_is_cancelled(reader, app, job_queue):
     send_receipt = stub(app, "send_receipt", lambda: 1 / 0, queue="mail")
     app.enqueue_many(send_receipt.prepare() for _ in range(43))
@@ -170,7 +170,7 @@ def test_failed_jobs_are_found_and_retried_and_a_queue_is_cancelled(reader, app,
     assert app.control.paused_queues() == []
 
 
-@follows("docs/control.md", "Return values")
+@follows("docs/guide/control.md", "Return values")
 def test_a_return_value_arrives_with_its_type(reader, app, job_queue):
     price_basket = stub(app, "price_basket", lambda basket_id: Decimal("19.90"))
 
@@ -180,7 +180,7 @@ def test_a_return_value_arrives_with_its_type(reader, app, job_queue):
     assert reader.total == Decimal("19.90")
 
 
-@follows("docs/control.md", "Long jobs", "The start and end of a job process", "Carrying context to a job")
+@follows("docs/guide/control.md", "Long jobs", "The start and end of a job process", "Carrying context to a job")
 def test_a_long_job_runs_between_process_hooks_and_sees_its_context(reader, app, job_queue):
     rows, seen = [SimpleNamespace(title="a"), SimpleNamespace(title="b")], []
     reader.run(app=app, load_unindexed=lambda: rows, index=lambda row: seen.append((row.title, current_job().meta)))
@@ -193,7 +193,7 @@ def test_a_long_job_runs_between_process_hooks_and_sees_its_context(reader, app,
     assert seen == [("a", {"request_id": "r1"}), ("b", {"request_id": "r1"})]
 
 
-@follows("docs/limits.md", "Concurrency and rate limits")
+@follows("docs/guide/limits.md", "Concurrency and rate limits")
 def test_limited_jobs_all_run_in_the_end(reader, app, job_queue):
     reader.run(app=app)
 
@@ -203,7 +203,7 @@ def test_limited_jobs_all_run_in_the_end(reader, app, job_queue):
     assert [run.outcome for run in job_queue.drain(app, fast_forward=True)] == ["succeeded"] * 103
 
 
-@follows("docs/limits.md", "Fairness")
+@follows("docs/guide/limits.md", "Fairness")
 def test_the_small_customer_does_not_wait_for_the_big_one(reader, app, job_queue):
     reader.run(app=app, range=lambda _: range(5))
 
@@ -212,7 +212,7 @@ def test_the_small_customer_does_not_wait_for_the_big_one(reader, app, job_queue
     assert [job_queue.control.get(run.job_id).args["customer"] for run in runs[:3]] == ["big", "small", "big"]
 
 
-@follows("docs/schedules.md", "At run time")
+@follows("docs/guide/schedules.md", "At run time")
 def test_schedules_are_set_and_removed_from_python_and_sql(reader, app, job_queue):
     with psycopg.connect(job_queue.dsn) as conn:
         reader.run(app=app, conn=conn)
@@ -225,7 +225,7 @@ def test_schedules_are_set_and_removed_from_python_and_sql(reader, app, job_queu
     assert [job_queue.control.get(run.job_id).args for run in runs] == [{"customer": "acme"}] * 2
 
 
-@follows("docs/schedules.md", "In code")
+@follows("docs/guide/schedules.md", "In code")
 def test_a_worker_stores_the_schedule(reader, shell, write, dsn, basic):
     write("jobs.py", "from queueworker import App", "app = App()", reader.copy())
 
@@ -235,7 +235,7 @@ def test_a_worker_stores_the_schedule(reader, shell, write, dsn, basic):
     assert schedule.next_run_at.astimezone(ZoneInfo("Europe/Paris")).strftime("%H:%M") == "03:00"
 
 
-@follows("docs/workflows.md")
+@follows("docs/guide/workflows.md")
 def test_a_chain_runs_in_order_and_a_cancelled_batch_reports_trouble(reader, app, job_queue):
     steps = {name: stub(app, name, lambda url: None) for name in ("fetch", "resize", "publish")}
     reader.run(url="cat.jpg", **steps)
@@ -252,7 +252,7 @@ def test_a_chain_runs_in_order_and_a_cancelled_batch_reports_trouble(reader, app
         assert app.control.wait(reader.total.id) == words
 
 
-@follows("docs/resuming.md")
+@follows("docs/guide/resuming.md")
 def test_jobs_go_on_where_their_last_run_stopped(reader, job_queue):
     dsn, encode = os.environ["QUEUEWORKER_DSN"], Mock(return_value="1.mp4")
     reader.run(encode=encode, upload=Mock(side_effect=[Release, "/1.mp4"]), announce=lambda url: None)
@@ -271,7 +271,7 @@ def test_jobs_go_on_where_their_last_run_stopped(reader, job_queue):
         sql.rows("DROP TABLE imported")
 
 
-@follows("docs/testing.md")
+@follows("docs/guide/testing.md")
 def test_the_sample_tests_pass_and_a_failed_assertion_reads_as_shown(reader, app, job_queue):
     outbox, gateway = [], Mock()
 
@@ -282,7 +282,7 @@ def test_the_sample_tests_pass_and_a_failed_assertion_reads_as_shown(reader, app
     mistaken = send_receipt.enqueue(41)
     with pytest.raises(AssertionError) as failure:
         job_queue.assert_enqueued(send_receipt, 42)
-    assert f"AssertionError: {failure.value}\n" in [block.text for block in blocks("docs/testing.md", "text")]
+    assert f"AssertionError: {failure.value}\n" in [block.text for block in blocks("docs/guide/testing.md", "text")]
     app.control.delete(mistaken.id)
 
     reader.run(app=app, send_receipt=send_receipt, checkout=send_receipt.enqueue)
@@ -292,7 +292,7 @@ def test_the_sample_tests_pass_and_a_failed_assertion_reads_as_shown(reader, app
     reader.test_a_charge_is_retried(job_queue, gateway)
 
 
-@follows("docs/dashboard.md")
+@follows("docs/operations/dashboard.md")
 @pytest.mark.parametrize(("is_staff", "status"), [(True, 200), (False, 403)])
 def test_the_mounted_dashboard_admits_only_staff(reader, app, is_staff, status):
     reader.run(app=app, web=FastAPI())
@@ -304,7 +304,7 @@ def test_the_mounted_dashboard_admits_only_staff(reader, app, is_staff, status):
     assert asyncio.run(client.get("https://shop.example.com/admin/jobs/")).status_code == status
 
 
-@follows("docs/database.md")
+@follows("docs/reference/database.md")
 def test_a_job_is_enqueued_with_sql(reader, sql, workers):
     job_id = sql.value(reader.copy())
 
@@ -313,7 +313,7 @@ def test_a_job_is_enqueued_with_sql(reader, sql, workers):
     assert sql.job(job_id).state == "succeeded"
 
 
-@follows("docs/upgrades.md", "Migrations")
+@follows("docs/operations/upgrades.md", "Migrations")
 def test_an_open_transaction_is_found(reader, sql):
     with psycopg.connect(sql.dsn) as forgotten:
         forgotten.execute("SELECT 1")
@@ -321,7 +321,7 @@ def test_an_open_transaction_is_found(reader, sql):
         assert forgotten.info.backend_pid in [row.pid for row in sql.rows(reader.copy())]
 
 
-@follows("docs/upgrades.md", "Grants")
+@follows("docs/operations/upgrades.md", "Grants")
 def test_the_grants_are_enough_to_enqueue_with_sql_and_to_work(reader, private_server, workers):
     url = urlsplit(private_server.dsn)  # A role belongs to the whole server.
     as_shop = url._replace(netloc=f"shop:secret@{url.hostname}:{url.port}").geturl()
@@ -335,7 +335,7 @@ def test_the_grants_are_enough_to_enqueue_with_sql_and_to_work(reader, private_s
         assert shop.job(job_id).state == "succeeded"
 
 
-@follows("docs/connections.md")
+@follows("docs/operations/connections.md")
 def test_a_dsn_function_is_called_at_each_connect(reader, dsn, sql):
     given = conninfo_to_dict(dsn)
     fetch_token = Mock(return_value=given.pop("password"))
@@ -349,7 +349,7 @@ def test_a_dsn_function_is_called_at_each_connect(reader, dsn, sql):
     assert (fetch_token.call_count, len(sql.jobs())) == (2, 2)
 
 
-@follows("docs/monitoring.md")
+@follows("docs/operations/monitoring.md")
 def test_the_runbooks_queries_find_a_job_that_ran_out_of_memory(reader, app, job_queue):
     job = stub(app, "greedy", lambda: Mock(side_effect=MemoryError)()).enqueue()
     job_queue.drain(app, raise_errors=False)
@@ -359,7 +359,7 @@ def test_the_runbooks_queries_find_a_job_that_ran_out_of_memory(reader, app, job
         assert [row[:2] for row in sql.rows(reader.copy())] == [("shop.jobs.greedy", "oom_killed")]
 
 
-@follows("docs/frameworks.md", "SQLAlchemy")
+@follows("docs/guide/frameworks.md", "SQLAlchemy")
 def test_a_job_commits_with_its_order_and_leaves_no_session_behind(reader, app, job_queue):
     class Base(orm.DeclarativeBase): ...
 
@@ -389,7 +389,7 @@ def test_a_job_commits_with_its_order_and_leaves_no_session_behind(reader, app, 
     assert not reader.Session.registry.has()
 
 
-@follows("docs/frameworks.md", "Django")
+@follows("docs/guide/frameworks.md", "Django")
 def test_a_django_project_runs_its_jobs_and_on_django_6_its_tasks(reader, shell, write, dsn, sql):
     options = conninfo_to_dict(dsn)
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": options.pop("dbname"), "OPTIONS": options}
@@ -403,12 +403,12 @@ def test_a_django_project_runs_its_jobs_and_on_django_6_its_tasks(reader, shell,
         write("newsletter/tasks.py", "from django.tasks import task", "@task", "def welcome(): pass")
         jobs.append(sql.enqueue("newsletter.tasks.welcome", {"args": [], "kwargs": {}}, queue="mail"))
 
-    shell(shell_line("docs/frameworks.md", "queueworker work "))
+    shell(shell_line("docs/guide/frameworks.md", "queueworker work "))
 
     assert {sql.wait_for_end(job_id).state for job_id in jobs} == {"succeeded"}
 
 
-@follows("docs/frameworks.md", "pydantic")
+@follows("docs/guide/frameworks.md", "pydantic")
 def test_models_go_into_a_job_and_come_out_of_it(reader, app, job_queue):
     class Basket(BaseModel):
         prices: list[Decimal]
@@ -433,7 +433,7 @@ def broken(): raise ValueError("no stock")
 """
 
 
-@follows("docs/frameworks.md", "OpenTelemetry")
+@follows("docs/guide/frameworks.md", "OpenTelemetry")
 def test_a_run_is_exported_as_a_span(reader, shell, write, dsn, sql):
     imports = """
 from opentelemetry import trace
@@ -449,7 +449,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
     assert '"kind": "SpanKind.CONSUMER"' in worker.output
 
 
-@follows("docs/frameworks.md", "Sentry")
+@follows("docs/guide/frameworks.md", "Sentry")
 def test_a_failure_becomes_an_event_and_runs_the_apps_hook(reader, shell, write, dsn, sql):
     print_events = """
 import functools, sentry_sdk

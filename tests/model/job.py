@@ -1,4 +1,4 @@
-"""One job, and what follows each run of it: "How a run ends" in docs/life-of-a-job.md."""
+"""One job, and what follows each run of it: "How a run ends" in docs/guide/life-of-a-job.md."""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""What the database should hold, restated from docs/life-of-a-job.md, limits.md, workflows.md and control.md.
+"""What the database should hold, restated from docs/guide/life-of-a-job.md, limits.md, workflows.md and control.md.
 
 It imports nothing of the product. Where the docs leave a choice, such as which id a job gets or which of the ready
 jobs a claim takes, the model is told what the database chose and checks that it was allowed.

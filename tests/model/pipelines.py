@@ -1,4 +1,4 @@
-"""Chains and batches, restated from docs/workflows.md.
+"""Chains and batches, restated from docs/guide/workflows.md.
 
 The database works its way outwards from each change. This looks at every part again until nothing changes any more.
 """

@@ -1,4 +1,4 @@
-"""Writes docs/crd.md from the CRD's schema: python -m tests.operator.crd_reference"""
+"""Writes docs/reference/crd.md from the CRD's schema: python -m tests.operator.crd_reference"""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from queueworker_operator.pool import Manifest
 from tests.operator.samples import ROOT, SCHEMA
 
-PAGE = ROOT / "docs/crd.md"
+PAGE = ROOT / "docs/reference/crd.md"
 
 TEMPLATE = """\
 <!-- Edit crds/queueworkers.yaml, then run: python -m tests.operator.crd_reference -->
@@ -14,7 +14,8 @@ TEMPLATE = """\
 # The QueueWorker resource
 
 `apiVersion: queueworker.dev/v1alpha1`, `kind: QueueWorker`, short name `qw`. One resource is one pool, and
-[Kubernetes](kubernetes.md) shows how to run it. `kubectl explain queueworker.spec` gives the same descriptions.
+[Kubernetes](../operations/kubernetes.md) shows how to run it. `kubectl explain queueworker.spec` gives the same
+descriptions.
 
 Durations are seconds (`3600`) or have units (`90s`, `1h30m`, `7d`). Sizes are Kubernetes quantities (`512Mi`).
 

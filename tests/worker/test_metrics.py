@@ -34,6 +34,6 @@ def test_an_oom_is_timed_even_if_no_job_is_blamed_for_it(outcome, counted):
 def test_the_runbooks_queries_find_a_failure(basic, sql, workers):
     basic.fail.enqueue("no")
     workers.drain("basic")
-    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/monitoring.md").read_text(), re.DOTALL)
+    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/operations/monitoring.md").read_text(), re.DOTALL)
 
     assert [len(sql.rows(query.replace("oom_killed", "exception"))) for query in queries] == [1, 1]

@@ -1,4 +1,4 @@
-# A Prometheus rule file. docs/monitoring.md has a runbook entry for each alert.
+# A Prometheus rule file. docs/operations/monitoring.md has a runbook entry for each alert.
 #
 # The rules use only labels that QueueWorker sets itself, so they work with any scrape configuration. That is also why
 # `namespace` is cut out of `pool`: a scrape's own label would name the operator's namespace.
@@ -19,7 +19,7 @@ groups:
         annotations:
           summary: A job ran out of memory.
           description: Pool {{ $labels.pool }} ran out of memory {{ $value | humanizeDuration }} ago.
-          runbook: docs/monitoring.md#queueworkeroutofmemory
+          runbook: docs/operations/monitoring.md#queueworkeroutofmemory
 
       # Runs and not jobs, so that it does not wait for retries to be used up. The windows are shorter than `for`,
       # so one failure in a quiet queue is not enough.
@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: Many runs are failing.
           description: "{{ $value | humanizePercentage }} of the runs of queue {{ $labels.queue }} fail in pool {{ $labels.pool }}."
-          runbook: docs/monitoring.md#queueworkerhighfailurerate
+          runbook: docs/operations/monitoring.md#queueworkerhighfailurerate
 
       - alert: QueueWorkerJobsFailing
         expr: |
@@ -50,7 +50,7 @@ groups:
         annotations:
           summary: A pool has had a burst of failures.
           description: The condition JobsFailing of pool {{ $labels.pool }} names the job and its error.
-          runbook: docs/monitoring.md#queueworkerjobsfailing
+          runbook: docs/operations/monitoring.md#queueworkerjobsfailing
 
       - alert: QueueWorkerRolloutHalted
         expr: |
@@ -62,7 +62,7 @@ groups:
         annotations:
           summary: A release has stopped itself.
           description: Jobs fail in the new pods of pool {{ $labels.pool }} and succeed in the old ones, which go on working.
-          runbook: docs/monitoring.md#queueworkerrollouthalted
+          runbook: docs/operations/monitoring.md#queueworkerrollouthalted
 
       # A pool that is being paused may wait for its jobs for hours.
       - alert: QueueWorkerPoolNotReady
@@ -77,7 +77,7 @@ groups:
         annotations:
           summary: A pool stays not Ready.
           description: Pool {{ $labels.pool }} is not Ready. Its status names the cause.
-          runbook: docs/monitoring.md#queueworkerpoolnotready
+          runbook: docs/operations/monitoring.md#queueworkerpoolnotready
 
       - alert: QueueWorkerLongWait
         expr: |
@@ -91,7 +91,7 @@ groups:
         annotations:
           summary: Jobs are waiting too long.
           description: A job of queue {{ $labels.queue }} in {{ $labels.database }} has been due for {{ $value | humanizeDuration }}.
-          runbook: docs/monitoring.md#queueworkerlongwait
+          runbook: docs/operations/monitoring.md#queueworkerlongwait
 
       - alert: QueueWorkerNoWorker
         expr: |
@@ -109,7 +109,7 @@ groups:
         annotations:
           summary: Jobs are due and no worker takes them.
           description: Queue {{ $labels.queue }} in {{ $labels.database }} has due jobs and no live worker.
-          runbook: docs/monitoring.md#queueworkernoworker
+          runbook: docs/operations/monitoring.md#queueworkernoworker
 
       # Operator and workers take different routes to the database, and either can be cut alone. A pool that is
       # Ready and whose workers are connected does without the operator's route.
@@ -128,7 +128,7 @@ groups:
         annotations:
           summary: A pool cannot reach its database.
           description: The operator, or every worker, cannot reach the database of pool {{ $labels.pool }}.
-          runbook: docs/monitoring.md#queueworkerdatabaseunreachable
+          runbook: docs/operations/monitoring.md#queueworkerdatabaseunreachable
 
       - alert: QueueWorkerNoLeader
         expr: label_replace(max by (lease) (queueworker_operator_leader) == 0, "namespace", "$1", "lease", "(.+)/.+")
@@ -137,7 +137,7 @@ groups:
         annotations:
           summary: The QueueWorker operator runs, but no replica leads.
           description: No replica holds the Lease {{ $labels.lease }}. Pools are not scaled, and OOMs are not settled.
-          runbook: docs/monitoring.md#queueworkernoleader
+          runbook: docs/operations/monitoring.md#queueworkernoleader
 
       - alert: QueueWorkerOperatorDown
         expr: absent(queueworker_operator_info)
@@ -146,4 +146,4 @@ groups:
         annotations:
           summary: The QueueWorker operator is down or not scraped.
           description: Pools are not scaled, OOMs are not settled, and the alerts on queues cannot fire.
-          runbook: docs/monitoring.md#queueworkeroperatordown
+          runbook: docs/operations/monitoring.md#queueworkeroperatordown

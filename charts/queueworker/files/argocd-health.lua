@@ -1,4 +1,4 @@
--- A pool's health for Argo CD, which by default leaves out Lua's string library. See docs/gitops.md.
+-- A pool's health for Argo CD, which by default leaves out Lua's string library. See docs/operations/gitops.md.
 local status = obj.status or {}
 local conditions = {}
 for _, condition in ipairs(status.conditions or {}) do

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class JobOptions(TypedDict, total=False):
-    """Given to `@app.job`, or to `App` as defaults. docs/jobs.md says what each one means."""
+    """Given to `@app.job`, or to `App` as defaults. docs/guide/jobs.md says what each one means."""
 
     queue: str | None
     priority: int

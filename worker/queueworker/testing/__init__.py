@@ -1,4 +1,4 @@
-"""Testing an application's jobs with pytest, on a real database. docs/testing.md is the manual."""
+"""Testing an application's jobs with pytest, on a real database. docs/guide/testing.md is the manual."""
 
 from typing import TYPE_CHECKING
 

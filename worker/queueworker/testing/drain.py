@@ -23,7 +23,7 @@ _JOB_ERRORS = (Exception, SystemExit, TimedOut, asyncio.CancelledError)
 
 
 class DrainOptions(TypedDict, total=False):
-    """docs/testing.md says what each one means."""
+    """docs/guide/testing.md says what each one means."""
 
     queues: Sequence[str]
     fast_forward: bool | Duration

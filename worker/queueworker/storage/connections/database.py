@@ -35,7 +35,9 @@ _BAD_VALUE = "22000"
 _OUTDATED = {"XX000", "0A000"}
 _DEADLINE = 10.0
 _LARGEST_KEPT_BUFFER = 6 * 2**20  # above any claim of ordinary jobs
-_GRANT_ADVICE = "; run `queueworker migrate` as a role that may, then give this one the grants in docs/upgrades.md"
+_GRANT_ADVICE = (
+    "; run `queueworker migrate` as a role that may, then give this one the grants in docs/operations/upgrades.md"
+)
 
 
 class Database:
