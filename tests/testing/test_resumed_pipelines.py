@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from queueworker import App, InvalidSetting, Release, batch, chain, current_job
+from queueworker import App, InvalidArguments, InvalidSetting, Release, batch, chain, current_job
 
 app = App()
 
@@ -49,16 +49,21 @@ def in_steps() -> None:
 
 @app.job(tries=9)
 def in_a_loop() -> None:
+    """The second run saves nothing, and each later one ends in the midst of what that one has added."""
     job = current_job()
     add("before")
-    for index in range(job.saved or 0, 5):
+    first = job.saved or 0
+    add("after reading")
+    for index in range(first, 5):
         if index == 1:
             end_run(1)
-        add("loop")
-        if index == 3:
+        add("loop", tags=frozenset([index]))
+        if index == 4:
             end_run(2)
-        if job.attempts != 2:  # so the third run saves in the midst of what the second has added
+        if job.attempts != 2:
             job.save(index + 1)
+            if job.attempts > 2:
+                raise Release
 
 
 @app.job(tries=9)
@@ -75,8 +80,22 @@ def test_each_member_is_added_once_wherever_its_job_resumes(job_queue):
 
     job_queue.drain(app)
 
-    expected = {"step": 2, "between": 1, "tried twice": 1, "before": 1, "loop": 5, "respelled": 1}
+    expected = {"step": 2, "between": 1, "tried twice": 1, "before": 1, "after reading": 1, "loop": 5, "respelled": 1}
     assert job_queue.control.wait(counted, timeout=0) == expected
+
+
+@app.job(tries=1)
+def repeats_itself() -> None:
+    for index in range(current_job().saved or 0, 2):
+        add("the same")
+        current_job().save(index + 1)
+
+
+def test_equal_members_on_both_sides_of_a_save_are_refused_since_a_resumed_run_would_leave_one_out(job_queue):
+    batch([repeats_itself.prepare()]).enqueue()
+
+    with pytest.raises(InvalidArguments, match=r"note.*before its last `save`"):
+        job_queue.drain(app)
 
 
 def test_the_fixtures_control_gives_a_result_its_annotated_type(job_queue):

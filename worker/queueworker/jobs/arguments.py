@@ -11,8 +11,9 @@ from msgspec.structs import asdict
 
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.advice import misplaced_option
-from queueworker.rules.encoding import changes, encode, encode_arguments, first_flaw, refusal
-from queueworker.rules.models import dump_model, load_model
+from queueworker.rules.canonical import canonical
+from queueworker.rules.encoding import changes, encode_arguments, first_flaw, refusal
+from queueworker.rules.models import load_model
 from queueworker.rules.raw_json import has_raw
 
 _decode_raw = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -89,7 +90,7 @@ class Arguments:
         # Defaults are left out since they need not be JSON.
         parameters = self._signature.parameters
         values = {k: v for k, v in given.items() if k not in parameters or v != parameters[k].default}
-        return encode(msgspec.to_builtins(values, str_keys=True, order="sorted", enc_hook=_dump_for_key))
+        return canonical(values, may_hold_sets=b"[" in encoded)
 
     def _check_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> None:
         try:
@@ -112,11 +113,6 @@ def _default(parameter: inspect.Parameter) -> Any:
     if parameter.default is parameter.empty:
         return msgspec.NODEFAULT
     return msgspec.field(default_factory=lambda: parameter.default)
-
-
-def _dump_for_key(value: object) -> object:
-    """A Raw reaches its job as text, so another spelling of it is another call."""
-    return bytes(value).decode() if isinstance(value, Raw) else dump_model(value)
 
 
 def _survived(values: dict[str, object], rebuilt: dict[str, object]) -> bool:

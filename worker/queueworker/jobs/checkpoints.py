@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import msgspec
 
 from queueworker.errors import InvalidCheckpoint
-from queueworker.rules.checkpoints import CURSOR, NOTHING_SAVED, Checkpoint, Position
+from queueworker.rules.checkpoints import CURSOR, Checkpoint, Position
 from queueworker.rules.encoding import ENCODING_ERRORS, encode, first_flaw
 from queueworker.rules.job import ClaimedJob
 from queueworker.rules.models import load_model
@@ -42,9 +42,8 @@ class Checkpoints:
     def __init__(self, job: ClaimedJob, store: Store, earlier: dict[str, str]) -> None:
         self._job = job
         self._store = store
-        self._earlier_cursor = earlier.pop(CURSOR, NOTHING_SAVED)
-        self._cursor: str | None = None  # until this run reads or saves it
-        self._resumed_at: str | None = None
+        self._cursor = earlier.pop(CURSOR, "null")
+        self._saves = 0
         self._earlier_steps = earlier
         self._steps = len(earlier)
         self._bytes = sum(len(value.encode()) for value in earlier.values())
@@ -53,25 +52,25 @@ class Checkpoints:
 
     @property
     def saved(self) -> Any:
-        if self._cursor is None:
-            self._cursor = self._resumed_at = self._earlier_cursor
         return msgspec.json.decode(self._cursor)
 
     @property
     def position(self) -> Position:
         step = _in_step.get()
         name, call = step[1:] if step and step[0] == self._job.id else (None, None)
-        return Position(name, call, self._cursor or NOTHING_SAVED, self._resumed_at)
+        return Position(name, call, self._saves)
 
     def save(self, value: object, connection: object) -> None:
         encoded = _encode(value, "the value").decode()
         self._write(CURSOR, encoded, connection)
         self._cursor = encoded
+        self._saves += 1
 
     async def save_async(self, value: object, connection: object) -> None:
         encoded = _encode(value, "the value").decode()
         await self._write_async(CURSOR, encoded, connection)
         self._cursor = encoded
+        self._saves += 1
 
     def step(self, name: str, function: Callable[[], object], kind: Any, connection: object) -> Any:
         with self._only_once(name, function):

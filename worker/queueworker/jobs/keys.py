@@ -45,9 +45,11 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def _spelled_out(key: Any) -> object:
-    """str() of a Raw gives its address in memory, which says nothing of what it holds."""
+    """str() of a Raw gives its address in memory, and str() of a set has another order in each process."""
     if isinstance(key, Raw):
         return bytes(key).decode()
+    if isinstance(key, set | frozenset):
+        return sorted(map(_spelled_out, key), key=repr)
     if type(key) is dict:
         return {name: _spelled_out(value) for name, value in key.items()}
     return type(key)(map(_spelled_out, key)) if type(key) in (tuple, list) else key

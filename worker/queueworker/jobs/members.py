@@ -2,19 +2,27 @@
 
 import threading
 from collections import Counter, defaultdict
-from contextlib import suppress
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from queueworker.errors import DatabaseError, InvalidArguments, InvalidSetting, QueueWorkerError, RunSuperseded
 from queueworker.jobs.definition import PreparedJob
 from queueworker.jobs.workflows import Batch
 from queueworker.rules.checkpoints import Position
-from queueworker.rules.encoding import ENCODING_ERRORS
-from queueworker.rules.fingerprints import not_yet_added
+from queueworker.rules.fingerprints import fingerprint, not_yet_added
 from queueworker.rules.job import ClaimedJob
 from queueworker.rules.new_job import NewJob
-from queueworker.rules.pipeline import MAX_DEPTH, Growth, NewBatch, lay_out
+from queueworker.rules.pipeline import MAX_DEPTH, Growth, NewBatch, Part, lay_out
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.producers import enqueue, pipelines
+
+
+@dataclass
+class _Given:
+    """The members that a run has given in one call of a step, or outside all steps, by fingerprint."""
+
+    counts: Counter[int] = field(default_factory=Counter)
+    saves: dict[int, int] = field(default_factory=dict)  # how often the run had saved when it gave each
 
 
 class Members:
@@ -24,7 +32,7 @@ class Members:
         self._job = job
         self._pool = pool
         self._added: Counter[int] | None = None  # the fingerprints from all runs
-        self._met = defaultdict[object, Counter[int]](Counter)  # those that this run has come to, by call of a step
+        self._given = defaultdict[object, _Given](_Given)  # by call of a step
         self._turn = threading.Lock()
 
     def add(self, given: Batch, at: Position) -> None:
@@ -40,14 +48,16 @@ class Members:
                 raise InvalidArguments(f"batches nest up to {MAX_DEPTH} deep, and with these members it is {depth}")
             if self._added is None:
                 self._added = Counter(place.earlier)
-            met = self._met[at.call]
-            new, fingerprints, known = not_yet_added(given.members, at, _canonical, self._added, met)
-            if new:
-                growth = Growth(self._job.id, self._job.claim, place.batch_id, place.pipeline_id, fingerprints)
-                self._insert(NewBatch(new, {}, None, None, given.depth), growth)
-            self._added.update(fingerprints)
-            met.update(fingerprints)
-            met.update(known)
+            before = self._given[at.call]
+            marks = [fingerprint(member, at.step, _canonical) for member in given.members]
+            _refuse_repeats_after_a_save(given.members, marks, before, at.saves)
+            if new := not_yet_added(marks, self._added, before.counts):
+                members, new_marks = [given.members[index] for index in new], [marks[index] for index in new]
+                growth = Growth(self._job.id, self._job.claim, place.batch_id, place.pipeline_id, new_marks)
+                self._insert(NewBatch(members, {}, None, None, given.depth), growth)
+                self._added.update(new_marks)
+            before.counts.update(marks)
+            before.saves |= dict.fromkeys(marks, at.saves)
 
     def _insert(self, members: NewBatch, growth: Growth) -> None:
         layout = lay_out(members, growth)
@@ -65,8 +75,15 @@ class Members:
         )
 
 
+def _refuse_repeats_after_a_save(members: Sequence[Part], marks: Sequence[int], before: _Given, saves: int) -> None:
+    for member, mark in zip(members, marks, strict=True):
+        if before.saves.get(mark, saves) != saves:
+            what = f"call of {member.placement.name}" if isinstance(member, NewJob) else "chain or batch"
+            raise InvalidArguments(
+                f"this job added the same {what} before its last `save`, and a run that resumed there would take the "
+                "two for one; give each an argument that differs, such as the position, or add each in its own `step`"
+            )
+
+
 def _canonical(job: NewJob) -> bytes:
-    if isinstance(job, PreparedJob):
-        with suppress(*ENCODING_ERRORS):  # a set whose items have no order can only be compared as it is written
-            return job.arguments.canonical(job.args)
-    return bytes(job.args)
+    return job.arguments.canonical(job.args) if isinstance(job, PreparedJob) else bytes(job.args)

@@ -98,8 +98,8 @@ def changes(value: object, rebuilt: object, path: str) -> Iterator[str]:
         items = list(rebuilt) if isinstance(rebuilt, list | tuple) else [None] * len(value)
         for index, (item, rebuilt_item) in enumerate(zip(value, items, strict=False)):
             yield from changes(item, rebuilt_item, f"{path}[{index}]")
-    elif (members := _members(value)) is not None:
-        rebuilt_members = _members(rebuilt) or {}
+    elif (members := members_of(value)) is not None:
+        rebuilt_members = members_of(rebuilt) or {}
         for key, member in members.items():
             if (
                 not isinstance(key, str)
@@ -123,7 +123,7 @@ def _is_record(value: object) -> bool:
     return isinstance(value, Struct) or dataclasses.is_dataclass(value) or is_model_class(type(value))
 
 
-def _members(value: Any) -> Mapping[Any, object] | None:
+def members_of(value: Any) -> Mapping[Any, object] | None:
     if isinstance(value, Mapping):
         return value
     if isinstance(value, Struct):

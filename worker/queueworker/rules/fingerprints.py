@@ -1,42 +1,36 @@
-"""Telling the members that a job adds anew from those that it adds again, because its code runs a second time."""
+"""Telling the members that a job adds anew from those that it adds again, because its code runs a second time.
+
+A member is known by its calls and by the step that adds it. The position that the job has saved is no part of that:
+each run may save at other places, and nothing shows whether code comes before its `save` loop or inside it.
+"""
 
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from queueworker.rules.checkpoints import Position
 from queueworker.rules.new_job import NewJob
 from queueworker.rules.pipeline import NewChain, Part
 
 Canonical = Callable[[NewJob], bytes]  # a job's arguments, as the same bytes however the call was spelled
 
 
-def not_yet_added(
-    members: Sequence[Part], at: Position, canonical: Canonical, added: Counter[int], met: Counter[int]
-) -> tuple[list[Part], list[int], Counter[int]]:
-    """The members that are new, their fingerprints, and those of the rest.
+def fingerprint(member: Part, step: str | None, canonical: Canonical) -> int:
+    text = repr((step, _calls(member, canonical)))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
-    `added` counts all that the job has added, and `met` those of them that this pass through the code has come to.
-    Each stands for one member, so a call that gives the same member three times still ends up with three.
+
+def not_yet_added(fingerprints: Sequence[int], added: Counter[int], given_before: Counter[int]) -> list[int]:
+    """The indexes of the members that are new.
+
+    `added` counts what all runs have added, and `given_before` what this run's earlier calls gave. So a run that gives
+    the same member three times, of which an earlier run has added two, adds the third.
     """
-    # A job that saves every few seconds may save sooner than its last run did, in the midst of what that had added.
-    cursors = [at.cursor] if at.resumed_at in (None, at.cursor) else [at.resumed_at, at.cursor]
-    new, fingerprints, known = [], [], Counter[int]()
-    for member in members:
-        calls = _calls(member, canonical)
-        for cursor in cursors:
-            mark = _fingerprint((at.step, cursor, calls))
-            if met[mark] + known[mark] < added[mark]:
-                known[mark] += 1
-                break
-        else:
-            new.append(member)
-            fingerprints.append(mark)
-    return new, fingerprints, known
-
-
-def _fingerprint(value: object) -> int:
-    return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest(), signed=True)
+    new, given = [], Counter[int]()
+    for index, mark in enumerate(fingerprints):
+        given[mark] += 1
+        if given_before[mark] + given[mark] > added[mark]:
+            new.append(index)
+    return new
 
 
 def _calls(part: Part, canonical: Canonical) -> object:
