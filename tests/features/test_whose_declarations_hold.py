@@ -3,13 +3,12 @@
 import pytest
 
 from queueworker.rules.job import Limit
-from queueworker.rules.schedules import Author, Schedule, is_dropped
+from queueworker.rules.schedules import Schedule
 from queueworker.storage.workers import registry
 from tests.features.puppet import Puppet
 
 # A release is a limit and a line. The lines will not come round by themselves during a test.
 OLD, NEW, BARE = (1, "0 3 29 2 *"), (2, "0 4 29 2 *"), (None, None)
-HOUR, WEEK = 3600, 7 * 86400
 
 
 @pytest.fixture
@@ -94,9 +93,12 @@ def test_a_rule_holds_before_the_worker_that_decides_has_stored_it(database, sql
     assert len(old.claim()) + len(old.claim()) == 1
 
 
-def test_a_schedule_stays_when_its_service_stops_beside_another_of_the_same_name(start, in_force, sql):
-    other = start(BARE, name="invoice", beside=["shared"])
-    start(OLD, beside=["shared"]).leave()
+@pytest.mark.parametrize(("its_job", "its_pool"), [("invoice", None), ("shared", None), ("shared", "other")])
+def test_a_schedule_stays_when_its_service_stops_beside_another_of_the_same_name(
+    start, in_force, sql, its_job, its_pool
+):
+    other = start(BARE, name=its_job, beside=["shared"], pool=its_pool)
+    start(OLD, beside=["shared"], pool=its_pool and "own").leave()
     sql.rows("UPDATE queueworker.schedule SET next_run_at = now() - interval '2 days'")
 
     assert in_force(other) == OLD
@@ -109,27 +111,10 @@ def test_a_schedule_stays_when_its_service_stops_beside_another_of_the_same_name
     assert in_force(other)[1] is None
 
 
-def test_the_schedule_of_a_dropped_job_goes_with_the_last_worker_that_knows_it(start, in_force):
-    old, new = start(OLD, beside=["kept"]), start(BARE, name="kept")
+def test_the_schedule_of_a_dropped_job_goes_with_the_last_worker_of_its_pool_that_knows_it(start, in_force):
+    old, new = start(OLD, pool="shop"), start(BARE, name="renamed", pool="shop")
     assert in_force(new) == OLD
 
     old.leave()
 
     assert in_force(new)[1] is None
-
-
-@pytest.mark.parametrize(
-    ("pools", "names", "overdue", "serves_queue", "dropped"),
-    [
-        (("a", "a"), {"renamed"}, -1, False, True),
-        (("a", "b"), {"kept"}, HOUR, True, False),
-        (("a", "b"), {"kept"}, HOUR + 1, True, True),
-        (("a", "b"), {"kept"}, WEEK, False, False),
-        (("a", None), {"kept"}, WEEK, True, False),
-        ((None, None), {"kept", "own"}, WEEK, True, False),
-    ],
-)
-def test_who_may_delete_a_schedule_that_no_worker_knows(pools, names, overdue, serves_queue, dropped):
-    author, judge = Author("jobs:app", pools[0], {"report", "kept"}), Author("jobs:app", pools[1], names)
-
-    assert is_dropped(author, judge, overdue=overdue, serves_queue=serves_queue) is dropped

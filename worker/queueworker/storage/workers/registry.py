@@ -52,8 +52,7 @@ def register(database: Database, worker: Registration) -> None:
     database.query(
         """
         WITH edition AS (
-            INSERT INTO queueworker.edition (id, names)
-            VALUES (%(edition)s, ARRAY(SELECT jsonb_object_keys(%(policies)s))) ON CONFLICT DO NOTHING
+            INSERT INTO queueworker.edition (id) VALUES (%(edition)s) ON CONFLICT DO NOTHING
         )
         INSERT INTO queueworker.worker (
             id, name, app, pool, revision, pod_uid, queues, concurrency, memory_limit, policies, edition, release,

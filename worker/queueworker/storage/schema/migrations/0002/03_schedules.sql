@@ -3,8 +3,7 @@
 CREATE TABLE queueworker.edition (
     first_seen_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     seen_at       timestamptz NOT NULL DEFAULT now(),  -- to within a day
-    id            text COLLATE "C" PRIMARY KEY,  -- a hash of the declarations
-    names         text[] NOT NULL
+    id            text COLLATE "C" PRIMARY KEY  -- a hash of the declarations
 );
 ALTER TABLE queueworker.worker ADD edition text COLLATE "C";
 
