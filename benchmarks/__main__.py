@@ -10,11 +10,12 @@ from pathlib import Path
 
 import click
 
-from benchmarks import compared, loads, locks, obstacles, realistic, report, tenants, workflows
+from benchmarks import compared, flow, loads, locks, obstacles, realistic, report, tenants, workflows
 from benchmarks.stage import OURS, servers
 
 SCENARIOS = {"realistic": (realistic.realistic, realistic.QUEUES)} | compared.SCENARIOS
 SCENARIOS["workflows"] = (workflows.workflows, workflows.QUEUES)
+SCENARIOS["flow"] = (flow.flow, flow.QUEUES)
 SCENARIOS |= {
     measure.__name__: (measure, (OURS,))
     for measure in (

@@ -51,6 +51,7 @@ PROCRASTINATE = Queue(
     "SELECT max(id) FROM procrastinate_jobs WHERE status IN ('todo', 'doing')",
     scale=0.015,
 )
+AWA = Queue("awa", _python("awa"), None)
 CELERY = Queue("Celery on Redis", _python("celery"), None, scale=0.025)
 
 
@@ -87,7 +88,8 @@ class Stage:
         self._workers: list[subprocess.Popen[bytes]] = []
         self._ledger = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
         for name, width in (("runs", 1), ("started", 8), ("ended", 8)):
-            (self._ledger / name).write_bytes(bytes(width * jobs))
+            with (self._ledger / name).open("wb") as file:
+                file.truncate(width * jobs)
 
         with psycopg.connect(servers.postgres.dsn, autocommit=True) as admin:
             admin.execute("DROP DATABASE IF EXISTS bench WITH (FORCE)")
@@ -175,6 +177,9 @@ class Stage:
 
     def all_started(self) -> bool:
         return 0 not in (self._ledger / "runs").read_bytes()
+
+    def count_started(self) -> int:
+        return self.jobs - (self._ledger / "runs").read_bytes().count(0)
 
     def value(self, query: str) -> Any:
         return (self.sql.execute(query.encode()).fetchone() or [None])[0]

@@ -5,7 +5,8 @@ driver bulk|one|one_async COUNT         enqueue no-op jobs 0 to COUNT-1, and pri
 driver trickle COUNT                    enqueue them with pauses, and print when each call began
 driver singly COUNT                     the same, each after the one before has ended
 driver waits COUNT                      enqueue async jobs that wait 100 ms
-driver work MODE                        run a worker that is tuned for `drain`, `pickup` or `waits`
+driver flow COUNT                       keep 4,000 async jobs of 1 ms waiting, until COUNT have been enqueued
+driver work MODE                        run a worker that is tuned for `drain`, `pickup`, `waits` or `flow`
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import os
 import random
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ DSN = os.environ["BENCH_DSN"]
 PER_CALL = 1000
 WAIT = 0.1
 WAITING_AT_ONCE = 500
+FLOW_AT_ONCE, FLOW_DEPTH, FLOW_PER_CALL = 256, 4000, 128
+PADDING = "x" * 236  # with a job's number and the JSON around them, 256 bytes
 
 
 def _shared(name: str) -> memoryview:
@@ -45,10 +48,25 @@ async def wait(i: int) -> None:
     ended[i] = time.monotonic()
 
 
+async def flow(i: int, padding: str) -> None:
+    mark(i)
+    await asyncio.sleep(0.001)
+
+
+async def keep_flowing(count: int, enqueue: Callable[[range], Awaitable[object]]) -> None:
+    """The ledger tells how many jobs are waiting, so that no queue has to count them."""
+    for first in range(0, count, FLOW_PER_CALL):
+        while runs[max(0, first - 2 * FLOW_DEPTH) : first].tobytes().count(0) >= FLOW_DEPTH:
+            await asyncio.sleep(0.005)
+        await enqueue(range(first, min(first + FLOW_PER_CALL, count)))
+
+
 async def produce(action: str, count: int, **calls: Callable[[Any], Any]) -> None:
     """`calls` has the peer's functions by action. `one` and `one_async` take a number, the others a range."""
     enqueue = calls.get(action) or calls.get("one_async" if "one" not in calls else "one")
     assert enqueue
+    if action == "flow":
+        return await keep_flowing(count, enqueue)
     ranges = [range(first, min(first + PER_CALL, count)) for first in range(0, count, PER_CALL)]
     first, *rest = ranges if action in ("bulk", "waits") else range(count)
     pauses, sent = random.Random(1), [0.0]

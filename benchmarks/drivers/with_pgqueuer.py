@@ -12,6 +12,7 @@ TUNING = {
     "drain": {"batch_size": 1000},
     "pickup": {},
     "waits": {"batch_size": 50, "max_concurrent_tasks": common.WAITING_AT_ONCE},
+    "flow": {"batch_size": 64, "max_concurrent_tasks": common.FLOW_AT_ONCE // 2},  # in each of two processes
 }
 
 
@@ -26,6 +27,10 @@ async def work(mode: str) -> None:
     async def wait(job: Job) -> None:
         await common.wait(int(job.payload))
 
+    @manager.entrypoint("flow")
+    async def flow(job: Job) -> None:
+        await common.flow(int(job.payload), "")
+
     await manager.run(**TUNING[mode])
 
 
@@ -36,12 +41,13 @@ async def main(action: str, argument: str) -> None:
     if action == "setup":
         return await queries.install()
 
-    def many(name: str, ids: range) -> object:
-        return queries.enqueue([name] * len(ids), [b"%d" % i for i in ids], [0] * len(ids))
+    def many(name: str, ids: range, payload: bytes = b"%d") -> object:
+        return queries.enqueue([name] * len(ids), [payload % i for i in ids], [0] * len(ids))
 
     calls = {
         "bulk": lambda ids: many("noop", ids),
         "waits": lambda ids: many("wait", ids),
+        "flow": lambda ids: many("flow", ids, b"%256d"),
         "one_async": lambda i: queries.enqueue("noop", b"%d" % i),
     }
     if action == "one":

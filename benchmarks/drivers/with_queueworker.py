@@ -13,6 +13,13 @@ from queueworker import App
 app = App(common.DSN)
 noop = app.job(name="noop")(common.mark)
 wait = app.job(name="wait")(common.wait)
+flow = app.job(name="flow")(common.flow)
+
+
+@app.job(name="answer")
+def answer(i: int) -> dict[str, int]:
+    common.mark(i)
+    return {"id": i}
 
 
 @app.job(name="nothing")
@@ -71,6 +78,7 @@ if __name__ == "__main__":
             int(count),
             bulk=lambda ids: app.enqueue_many(noop.prepare(i) for i in ids),
             waits=lambda ids: app.enqueue_many(wait.prepare(i) for i in ids),
+            flow=lambda ids: app.enqueue_many_async(flow.prepare(i, common.PADDING) for i in ids),
             one=noop.enqueue,
             one_async=noop.enqueue_async,
         )
