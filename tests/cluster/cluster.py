@@ -27,6 +27,22 @@ API_GROUPS = {
     "leases": "apis/coordination.k8s.io/v1",
 }
 
+# A sidecar's script. Its arguments are the port to listen on, and the host and port to forward to.
+PROXY = """
+import asyncio, os, signal, sys
+async def copy(source, sink):
+    while data := await source.read(65536):
+        sink.write(data)
+    sink.close()
+async def serve(reader, writer):
+    upstream_reader, upstream_writer = await asyncio.open_connection(*sys.argv[2:])
+    await asyncio.gather(copy(reader, upstream_writer), copy(upstream_reader, writer))
+async def main():
+    await (await asyncio.start_server(serve, "127.0.0.1", sys.argv[1])).serve_forever()
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+asyncio.run(main())
+"""
+
 Manifest = dict[str, Any]
 
 

@@ -8,26 +8,13 @@ import pytest
 from psycopg import sql as quoting
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from tests.cluster.cluster import TRIALS_IMAGE, CommandFailed, Manifest, Namespace
+from tests.cluster.cluster import PROXY, TRIALS_IMAGE, CommandFailed, Manifest, Namespace
 from tests.cluster.test_tenants import add_service
 from tests.support.sql import Sql
 from tests.support.tls import TlsFront, certificate
 from tests.support.waiting import wait_until
 
 PASSWORD = " p@ss/w'rd\\ $(HOME) %41:é"
-PROXY = """
-import asyncio, sys
-async def copy(reader, writer):
-    while data := await reader.read(65536):
-        writer.write(data)
-    writer.close()
-async def serve(reader, writer):
-    server_reader, server_writer = await asyncio.open_connection(*sys.argv[1:])
-    await asyncio.gather(copy(reader, server_writer), copy(server_reader, writer))
-async def main():
-    await (await asyncio.start_server(serve, "127.0.0.1", 5432)).serve_forever()
-asyncio.run(main())
-"""
 
 
 def add_secret(shop: Namespace, name: str, values: dict[str, str]) -> None:
@@ -91,7 +78,7 @@ def test_a_pool_under_any_uid_connects_with_separate_keys_and_a_client_certifica
 def test_a_pool_behind_a_proxy_stays_ready_whatever_the_operator_can_read(shop: Namespace, dsn: str, sql: Sql) -> None:
     given = conninfo_to_dict(dsn)
     shop.add_secret(make_conninfo(dsn, host="127.0.0.1", port=5432), "proxied")
-    command = ["python3", "-c", PROXY, given["host"], given["port"]]
+    command = ["python3", "-c", PROXY, "5432", given["host"], given["port"]]
     sidecar = {"name": "proxy", "image": TRIALS_IMAGE, "command": command, "restartPolicy": "Always"}
     shop.add_pool("mail", secret="proxied", template={"spec": {"initContainers": [sidecar]}})
 

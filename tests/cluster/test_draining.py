@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.cluster.cluster import TRIALS_IMAGE, Manifest, Namespace
+from tests.cluster.cluster import PROXY, TRIALS_IMAGE, Manifest, Namespace
 from tests.cluster.ooms import GATE, open_gate, wait_for_jobs_at_gate
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
@@ -23,20 +23,6 @@ WRAPPERS = {
     "deaf-shell": ["sh", "-c", "queueworker work; echo stopped"],
     "hasty-shell": ["sh", "-c", "trap exit TERM; queueworker work & wait"],
 }
-PROXY = """
-import asyncio, os, signal, sys
-async def copy(source, sink):
-    while data := await source.read(65536):
-        sink.write(data)
-    sink.close()
-async def serve(reader, writer):
-    upstream_reader, upstream_writer = await asyncio.open_connection(*sys.argv[1:])
-    await asyncio.gather(copy(reader, upstream_writer), copy(upstream_reader, writer))
-async def main():
-    await (await asyncio.start_server(serve, "127.0.0.1", 6432)).serve_forever()
-signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-asyncio.run(main())
-"""
 
 
 def behind_a_proxy(dsn: str) -> list[Manifest]:
@@ -45,9 +31,10 @@ def behind_a_proxy(dsn: str) -> list[Manifest]:
         "QUEUEWORKER_DSN": dsn.replace(f"{url.hostname}:{url.port}", "$(PROXY)"),
         "PROXY": "127.0.0.1:6432",
     }
+    command = ["python", "-c", PROXY, "6432", url.hostname, str(url.port)]
     return [
         {"name": "worker", "env": [{"name": name, "value": value} for name, value in variables.items()]},
-        {"name": "proxy", "image": TRIALS_IMAGE, "command": ["python", "-c", PROXY, url.hostname, str(url.port)]},
+        {"name": "proxy", "image": TRIALS_IMAGE, "command": command},
     ]
 
 
