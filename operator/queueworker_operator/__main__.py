@@ -25,7 +25,7 @@ PORTS = click.IntRange(1, 65535)
 
 
 def _check_namespaces(_context: click.Context, _option: click.Parameter, names: Sequence[str]) -> Sequence[str]:
-    """kopf would take anything else as a pattern, and without the right to list namespaces match it to none."""
+    """kopf would read `shop,billing` as a pattern, and silently serve nothing, as it may not list namespaces."""
     for name in names:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name):
             raise click.BadParameter(f"{name!r} is not a namespace's name; write --namespace=shop --namespace=billing")
@@ -75,7 +75,7 @@ def main(
             "Install it with: helm install queueworker charts/queueworker"
         ) from None
     logs.configure(log_level)
-    # One line for each event that a handler has seen.
+    # At INFO, kopf logs a line for every watch event.
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
 
     async def run() -> None:
@@ -96,10 +96,10 @@ async def _operate(
     prometheus_client.start_http_server(metrics_port, "::" if socket.has_dualstack_ipv6() else "0.0.0.0")
     checks = {
         "/healthz": lambda: liveness.problem(controllers.running.values()),
-        # A rollout stops an old replica only for one that could take over.
+        # Ready means able to take over, so a rollout of the operator keeps the old replica until then.
         "/readyz": lambda: None if election.has_seen_lease else f"the Lease {election.lease} has not been read yet",
     }
-    # A duty that fails ends the process.
+    # If the election or the audit raises, the task group ends the process.
     async with serving_probes(health_port, checks), asyncio.TaskGroup() as tasks:
         duties = [tasks.create_task(election.run(controllers.lead)), tasks.create_task(liveness.keep_auditing())]
         await kopf.operator(
@@ -110,7 +110,7 @@ async def _operate(
             standalone=True,
         )
         for duty in duties:
-            duty.cancel()  # kopf runs no cleanup handler if it is stopped as it starts
+            duty.cancel()  # if SIGTERM comes while kopf is starting, its cleanup handler does not run
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ Manifest = dict[str, Any]
 
 
 def timestamp(moment: datetime) -> str:
-    """As the API server writes them, and so comparable as text."""
+    """In the API server's format, such as 2030-01-31T09:00:00Z. Two of these can be compared as text."""
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
@@ -62,7 +62,7 @@ class Autoscaling(msgspec.Struct, frozen=True, rename="camel"):
     max_replicas: int
     target_wait: str | int
     scale_down_delay: str | int
-    fallback_replicas: int = 1  # absent under the CRD of the release before
+    fallback_replicas: int = 1  # the previous release's CRD lacks this field
 
 
 class Spec(msgspec.Struct, frozen=True, rename="camel"):
@@ -80,7 +80,7 @@ class Spec(msgspec.Struct, frozen=True, rename="camel"):
     memory_guard: bool
     shutdown_timeout: str | int
     keep_succeeded: str | int
-    # These defaults are for the CRD of the release before, which may be upgraded after the operator.
+    # The previous release's CRD lacks these two fields, and the operator may be upgraded before the CRD.
     threads: int = 1
     halt_on_failures: bool = True
     queues: tuple[str, ...] = ()
@@ -124,7 +124,7 @@ class Pool(msgspec.Struct, frozen=True):
 
 
 class Problem(Exception):
-    """Why a pool does not work, as its status tells it: a reason in one word, and the cause with its remedy."""
+    """Why a pool does not work. Its status shows the `reason`, such as SecretMissing, and the `message`."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

@@ -19,7 +19,7 @@ OWN_CONNECTION_ADVICE = "If only workers can connect this way, set spec.database
 class Figures:
     queues: Mapping[str, QueueStats] = field(default_factory=dict)
     needed_pods: int = 0
-    unknown_jobs: int = 0  # waiting ones whose name the pool's workers do not know; only if it is autoscaled
+    unknown_jobs: int = 0  # waiting jobs with a name that the workers do not know; counted for autoscaled pools only
     peak_memory: int | None = None
     last_oom: OomFailure | None = None
     failing_job: FailingJob | None = None
@@ -31,7 +31,7 @@ class Figures:
 
 
 class Unreadable(Problem):
-    """Why the operator cannot read a database that the pool's workers may well be using."""
+    """A problem that only the operator has with a database. The pool's workers may be using it without trouble."""
 
 
 Reading = Figures | Problem

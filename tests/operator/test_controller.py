@@ -13,6 +13,7 @@ from queueworker.storage.figures.failing import FailingJob
 from queueworker.storage.figures.stats import QueueStats
 from queueworker_operator.databases.shared import Databases, SharedDatabase
 from queueworker_operator.kube.api import Kube, KubeError
+from queueworker_operator.kube.pods import DELETION_COST
 from queueworker_operator.loop.controller import Controller
 from queueworker_operator.loop.settler import Settler
 from queueworker_operator.pool import Manifest, Pool
@@ -66,11 +67,11 @@ def status_after_a_pass(kube: Mock, subject: Pool, reading: Figures = QUIET, set
 
 def test_a_pool_shrinks_although_its_pods_may_not_be_annotated(kube: Mock) -> None:
     kube.list_pods.return_value = [pod(metadata=OWNED)]
-    kube.set_deletion_cost.side_effect = FORBIDDEN
+    kube.annotate_pod.side_effect = FORBIDDEN
 
     status = status_after_a_pass(kube, pool(replicas=1))
 
-    kube.set_deletion_cost.assert_called_once()
+    kube.annotate_pod.assert_called_once_with(pod(metadata=OWNED), {DELETION_COST: "1"})
     assert status["desiredReplicas"] == kube.apply_deployment.call_args.args[1]["spec"]["replicas"] == 1
 
 

@@ -112,7 +112,7 @@ def test_an_eviction_that_has_been_cleared_away_is_no_news_to_the_next_leader() 
     evicted["status"] |= {"phase": "Failed", "reason": "Evicted"}
     cleared = evicted | {"metadata": evicted["metadata"] | {"deletionTimestamp": "2026-01-01T00:00:00Z"}}
 
-    assert [death.is_news_without_jobs for death in deaths(evicted) + deaths(cleared)] == [True, False]
+    assert [death.always_report for death in deaths(evicted) + deaths(cleared)] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from queueworker_operator.pool import Manifest, Pool
 from queueworker_operator.rules.deployment import SAFE_TO_EVICT, build_deployment, leaving_the_user_open
 from queueworker_operator.rules.draining import grace_problem
-from queueworker_operator.rules.variables import in_order_of_use
+from queueworker_operator.rules.merging import in_order_of_use
 from tests.operator.samples import pool
 
 

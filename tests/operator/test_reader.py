@@ -289,7 +289,7 @@ def test_an_open_snapshot_and_the_connections_show(sql: Sql, database: Database)
 
     assert server.oldest_snapshot >= 0.05
     assert read(database).server.oldest_snapshot == 0
-    assert 1 == server.own_connections < server.connections < server.max_connections
+    assert 1 < server.connections < server.max_connections
 
 
 def test_a_subscriber_hears_of_due_work_between_polls_and_of_an_outage_and_its_end(
@@ -297,10 +297,11 @@ def test_a_subscriber_hears_of_due_work_between_polls_and_of_an_outage_and_its_e
 ) -> None:
     monkeypatch.setattr("queueworker_operator.databases.shared.POLL_INTERVAL", 3600)
     monkeypatch.setattr("queueworker_operator.databases.shared.PROBE_INTERVAL", 0.01)
+    monkeypatch.setattr("queueworker_operator.databases.shared.TenantDatabase", lambda target: Database(target.dsn))
 
     async def scenario() -> None:
         readings = asyncio.Queue[Reading]()
-        shared = Databases(lambda target: Database(target.dsn))
+        shared = Databases()
         shared.subscribe(Target(proxy.dsn), Subscription(MAIL.pool, MAIL.queues, readings.put_nowait, SCALING))
         assert (await readings.get()).needed_pods == 0
 

@@ -1,1 +1,1 @@
-"""The tenants' databases, which may hang, hold anything or lead anywhere. All SQL is in `queueworker.storage`."""
+"""Reads the pools' databases. A tenant controls each one, so it may hang, answer nonsense or have any address."""

@@ -1,7 +1,9 @@
 """A connection that uses what a tenant's Secrets hold, and nothing that belongs to the operator.
 
-Left alone, libpq fills the gaps in a DSN from the environment and the home directory, and would offer what it finds
-there to whichever server the tenant names. And it would read an answer of any size, so it connects through a `relay`.
+By default libpq fills the gaps in a DSN from the environment and the home directory. It could then send the operator's
+own password or certificate to a server that the tenant has chosen, so all those defaults are switched off here.
+
+libpq also reads an answer of any size into memory, so it connects through a `relay` that counts the bytes.
 """
 
 import os
@@ -25,12 +27,12 @@ from queueworker_operator.readings import NEEDS_OWN_CONNECTION, OWN_CONNECTION_A
 from queueworker_operator.rules.target import PASSWORD_METHODS, Target
 
 DEADLINE = 5
-# With its errors and notices. The largest true answer takes about 200 bytes for each queue that a worker is busy with.
+# Errors and notices count too. An honest answer has about 200 bytes for each queue that each worker is busy with.
 LARGEST_ANSWER = 2 * MIB
-# For all the answers of one reading. Of the databases that a namespace's pools name, only one at a time may send more,
-# or a tenant could multiply the largest answer by making pools.
+# Every database may send this much for one reading. To send more it needs its namespace's lock, so a tenant who
+# creates 100 pools still gets only one large answer at a time.
 ORDINARY_READING = 256 * 1024
-# libpq keeps its buffers and what the server has announced until the connection closes.
+# libpq frees its buffers only when the connection closes, so reconnect after receiving this much.
 REPLACED_AFTER = MIB
 MOST_PER_CONNECTION = 4 * LARGEST_ANSWER
 MOST_ADDRESSES = 16
@@ -45,17 +47,17 @@ _IN_PLACE_OF_DEFAULTS = {
 }
 # Clouds serve a node's credentials at link-local addresses, and at these.
 _METADATA_NETWORKS = [ip_network(each) for each in ("fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32")]
-_turns: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()  # by namespace
+_namespace_locks: "weakref.WeakValueDictionary[str, threading.Lock]" = weakref.WeakValueDictionary()
 
 
 class TenantDatabase(Database):
     def __init__(self, target: Target) -> None:
         super().__init__(target.dsn, deadline=DEADLINE, application_name=MANAGER)
-        # No parameter can switch off PGSERVICE, and each release of libpq reads more variables.
+        # Overriding these is not enough: no parameter switches off PGSERVICE, and each libpq reads new variables.
         for name in [name for name in os.environ if name.startswith("PG")]:
             del os.environ[name]
         self._lookups = target.lookups
-        self._turn = _turns.setdefault(target.namespace, threading.Lock())
+        self._namespace_lock = _namespace_locks.setdefault(target.namespace, threading.Lock())
         self._relay: relay.Relay | None = None
         self._statement = ""
         self._files: dict[str, str] = {}
@@ -80,17 +82,17 @@ class TenantDatabase(Database):
                 raise
             self.close()
             if used.was_exceeded:
-                raise self._too_large(had_turn=used.has_turn) from None
+                raise self._too_large(had_lock=used.has_lock) from None
             if used.unreachable:
                 raise self._unavailable(used.unreachable) from None
             raise
 
     def drop_if_stale(self) -> None:
-        """To be called after each reading."""
+        """Call this after each reading. It renews the allowance of bytes, or closes a connection that read much."""
         super().drop_if_stale()
-        if self._session and self._relay and not self._relay.has_turn and self._relay.received < REPLACED_AFTER:
+        if self._session and self._relay and not self._relay.has_lock and self._relay.received < REPLACED_AFTER:
             self._relay.free = self._relay.received + ORDINARY_READING
-            while self._session.pgconn.notifies():  # the tenant's functions can LISTEN
+            while self._session.pgconn.notifies():  # these would pile up if a tenant's function ran LISTEN
                 pass
         else:
             self.close()
@@ -110,9 +112,9 @@ class TenantDatabase(Database):
         parameters = defaults | super()._connection_parameters(given) | self._files
         attempts = self._attempts(parameters)[:MOST_ADDRESSES]
         servers = [server for _, server in attempts]
-        # Its timeout comes before libpq's, so that it is free again for the next attempt.
+        # The relay gives up a second before libpq does, so that it is free when libpq tries the next address.
         self._relay = relay.Relay(
-            servers, self._turn, free=ORDINARY_READING, limit=LARGEST_ANSWER, timeout=DEADLINE - 1
+            servers, self._namespace_lock, free=ORDINARY_READING, limit=LARGEST_ANSWER, timeout=DEADLINE - 1
         )
         return parameters | {
             "host": ",".join(host for host, _ in attempts),
@@ -121,7 +123,7 @@ class TenantDatabase(Database):
         }
 
     def _attempts(self, parameters: dict[str, Any]) -> list[tuple[str, relay.Server]]:
-        """Each host with each of its addresses. These very ones are used, so a name cannot change its meaning."""
+        """Each host with each of its addresses. The relay connects to these, so DNS cannot change after the check."""
         hosts, ports = parameters["host"].split(","), parameters.get("port", "").split(",")
         if len(ports) not in (1, len(hosts)):
             raise self._unavailable("give one port, or one for each host")
@@ -145,9 +147,9 @@ class TenantDatabase(Database):
             raise self._unavailable(why)
         return attempts
 
-    def _too_large(self, *, had_turn: bool) -> Unreadable:
+    def _too_large(self, *, had_lock: bool) -> Unreadable:
         function = re.search(r"queueworker\.\w+(?=\()", self._statement)
-        size = format_size(LARGEST_ANSWER) if had_turn else "its share, as another of this namespace did,"
+        size = format_size(LARGEST_ANSWER) if had_lock else "its share, as another of this namespace did,"
         return Unreadable(
             "AnswerTooLarge",
             f"The database at {self.address} sent more than {size} in answer to "
@@ -159,7 +161,7 @@ class TenantDatabase(Database):
 
 
 def _nameless_file(content: bytes) -> int:
-    """In memory, which needs no writable disk, unless this Python was built without that, as conda-forge's is."""
+    """The file is in memory, because the pod's disk is read-only. conda-forge's Python lacks memfd_create."""
     if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("pem")
     else:

@@ -18,9 +18,9 @@ from queueworker_operator.readings import Figures, Reading
 from queueworker_operator.rules.long_jobs import pods_with_long_jobs
 from queueworker_operator.rules.need import Backlog, Consumer, Scaling, needed_pods
 
-# A longer queue is too dear to count every second, and its pools are awake already.
+# A pool with more waiting jobs is not probed every second: counting them is slow, and the pool has pods already.
 PROBED_UP_TO = 10_000
-# Characters. A pool's job names are sent once for each of its queues, and its workers decide the number of both.
+# The most characters of job names in one query. A pool with 100 queues and 5,000 names would send each name 100 times.
 MOST_NAMES_SENT = 2_000_000
 
 
@@ -30,18 +30,18 @@ class Subscription:
     queues: tuple[str, ...]  # Empty when the pool leaves the choice to its app.
     deliver: Callable[[Reading], None]
     scaling: Scaling
-    # A new spec may bring an app with other queues and jobs.
+    # Of the spec. When it changes, the reader forgets the app's queues and job names, which may have changed too.
     generation: int = 0
-    # What the app's workers reported before the operator started.
+    # The queues in the pool's status. They let a restarted operator watch a pool that has no worker to ask.
     last_queues: tuple[str, ...] = field(default=(), compare=False)
 
 
 class Reader:
-    """Belongs to its database's thread."""
+    """Reads the figures of one database. Only that database's thread may use it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # Remembered, because a worker that stops takes its row with it.
+        # Kept between readings, because a pool at zero has no worker row that lists its queues and job names.
         self._pools: dict[Subscription, Consumer] = {}
         self._waiting: dict[str, int] = {}
         self._coverage = Coverage()
@@ -59,7 +59,7 @@ class Reader:
         return self._read(database, self._pools)
 
     def read_due(self, database: Database) -> dict[Subscription, Figures]:
-        """Of the pools last given to `read_all`, only the autoscaled ones that have due work."""
+        """The quick probe between two calls of `read_all`. It reads only the autoscaled pools that have due work."""
         autoscaled = {each: pool for each, pool in self._pools.items() if each.scaling.is_autoscaled}
         probed = {
             each: pool
@@ -124,9 +124,9 @@ def _consumer(subscription: Subscription, reported: Repertoire | None, earlier: 
 
 
 def _repertoires(pools: Iterable[Consumer], stats: Mapping[str, QueueStats]) -> dict[str, Repertoire]:
-    """Of the pools whose size depends on what they know, for the queues where anything waits.
+    """The job names that each autoscaled pool knows, and those of its queues in which jobs wait.
 
-    A pool that is left out counts as knowing every job.
+    A pool that would exceed MOST_NAMES_SENT is left out, and then scales as if it knew every job.
     """
     repertoires, room = {}, MOST_NAMES_SENT
     for pool in pools:
@@ -143,7 +143,7 @@ def _backlog(stats: QueueStats, more: Demand, known: KnownJobs | None) -> Backlo
         return Backlog()
     jobs, oldest_wait = stats.waiting, stats.oldest_wait
     if known:
-        # Both counts may be estimates, but at least one job has been seen to be unknown.
+        # `known` is only given if an unknown job was seen. Both counts may be estimates, so `jobs - 1` keeps that one.
         jobs, oldest_wait = min(known.jobs, jobs - 1), known.oldest_wait
     return Backlog(jobs + more.due_schedules + more.abandoned, oldest_wait, more.run_time, stats.waiting - jobs)
 

@@ -19,21 +19,21 @@ Server = tuple[str, int]
 
 
 class Relay:
-    """Has a port for each of the servers that libpq may try, and serves one attempt at a time.
+    """Listens on one local port for each server that libpq may try, and serves one connection at a time.
 
-    Its owner raises `free` and `limit` as it goes. Beyond `free` the relay waits for the `turn`, which it then keeps
-    until it is closed. Beyond `limit` it hangs up.
+    The first `free` bytes pass at once. For more, the relay takes `lock`, and holds it until it is closed. After
+    `limit` bytes it hangs up. The owner raises both numbers as the connection is used.
     """
 
     def __init__(
-        self, servers: Sequence[Server], turn: threading.Lock, *, free: int, limit: int, timeout: float
+        self, servers: Sequence[Server], lock: threading.Lock, *, free: int, limit: int, timeout: float
     ) -> None:
         self.received = 0  # bytes, from all the servers
         self.free, self.limit = free, limit
-        self.has_turn = False
+        self.has_lock = False
         self.was_exceeded = False
         self.unreachable: str | None = None  # why, if the last attempt did not get to its server
-        self._turn, self._timeout = turn, timeout
+        self._lock, self._timeout = lock, timeout
         self._servers = {socket.create_server((ADDRESS, 0)): server for server in servers}
         self.ports = [listener.getsockname()[1] for listener in self._servers]
         self._stop, self._stopped = socket.socketpair()
@@ -50,8 +50,8 @@ class Relay:
             while self._stopped not in (ready := [key.data for key, _ in selector.select()]):
                 with suppress(OSError), ready[0].accept()[0] as client, self._reach(self._servers[ready[0]]) as server:
                     self._carry(client, server)
-        if self.has_turn:
-            self._turn.release()
+        if self.has_lock:
+            self._lock.release()
 
     def _reach(self, server: Server) -> socket.socket:
         self.unreachable = None
@@ -77,7 +77,7 @@ class Relay:
 
     def _admit(self, size: int) -> bool:
         self.received += size
-        if self.free < self.received <= self.limit and not self.has_turn:
-            self.has_turn = self._turn.acquire(timeout=self._timeout)
-        self.was_exceeded = self.received > (self.limit if self.has_turn else self.free)
+        if self.free < self.received <= self.limit and not self.has_lock:
+            self.has_lock = self._lock.acquire(timeout=self._timeout)
+        self.was_exceeded = self.received > (self.limit if self.has_lock else self.free)
         return not self.was_exceeded

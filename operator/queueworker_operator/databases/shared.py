@@ -30,9 +30,9 @@ T = TypeVar("T")
 
 POLL_INTERVAL = 5.0
 PROBE_INTERVAL = 1.0
-# Gathers the subscriptions of an operator that has just started into a few readings.
+# When the operator starts, 100 pools subscribe at once. This pause serves them with a few readings and not 100.
 SHORTEST_PAUSE = 0.1
-# Seconds of rest for each that a database's answers took to work through, so that none takes the processor from others.
+# After a reading that used 0.2 s of CPU, wait 2 s, so that no database can take the CPU from the others.
 REST_PER_SECOND = 10
 # An error quotes the server, which can say anything.
 LONGEST_MESSAGE = 600
@@ -49,7 +49,7 @@ class SharedDatabase:
         self._polling = asyncio.create_task(self._poll())
 
     async def run(self, work: Callable[[Database], T]) -> T:
-        """Raises Problem for whatever the database may answer."""
+        """Call `work` in the database's thread. Any error that it raises becomes a Problem."""
         result = await asyncio.get_running_loop().run_in_executor(self._thread, self._attempt, work)
         if isinstance(result, Problem):
             raise result
@@ -114,7 +114,7 @@ def _explain(error: Exception, address: str) -> tuple[str, str]:
         return SCHEMA_NOT_READY, str(error)
     if isinstance(error, QueueWorkerError | psycopg.Error):
         return DATABASE_UNAVAILABLE, str(error)
-    # The tables are the tenant's, and may hold anything until somebody mends them. That is no reason to fill the log.
+    # No traceback is logged: a bad row in the tenant's tables would repeat it every 5 s until somebody fixes the row.
     place = traceback.extract_tb(error.__traceback__)[-1]
     why = str(error) if isinstance(error, msgspec.DecodeError) else f"{type(error).__name__} in {place.name}"
     return "AnswerInvalid", f"The answer of the database at {address} made no sense: {why}"
@@ -123,8 +123,7 @@ def _explain(error: Exception, address: str) -> tuple[str, str]:
 class Databases:
     """Opens a database for its first pool and closes it after its last."""
 
-    def __init__(self, open_database: Callable[[Target], Database] = TenantDatabase) -> None:
-        self._open_database = open_database
+    def __init__(self) -> None:
         self._by_target: dict[Target, SharedDatabase] = {}
         self._target_of: dict[PoolKey, Target] = {}
 
@@ -136,7 +135,7 @@ class Databases:
         if self._target_of.get(subscription.pool) != target:
             self.unsubscribe(subscription.pool)
         if target not in self._by_target:
-            self._by_target[target] = SharedDatabase(self._open_database(target), target.name)
+            self._by_target[target] = SharedDatabase(TenantDatabase(target), target.name)
         self._target_of[subscription.pool] = target
         database = self._by_target[target]
         if database.subscriptions.get(subscription.pool) != subscription:
@@ -149,6 +148,6 @@ class Databases:
         database = self._by_target[target]
         del database.subscriptions[pool]
         if database.subscriptions:
-            database.poll_now()  # its peers must stop counting on it
+            database.poll_now()  # pools that shared a queue with it may now need more pods
         else:
             self._by_target.pop(target).close()

@@ -15,7 +15,6 @@ from kubernetes.aio.client.api_client import ApiClient
 from queueworker_operator.pool import GROUP, MANAGER, PLURAL, POOL_LABEL, VERSION, Manifest, Pool, PoolKey
 
 TIMEOUT = 15
-DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
@@ -105,16 +104,13 @@ class Kube:
         )
         return list(pods["items"])
 
-    async def set_deletion_cost(self, pod: Manifest, cost: int) -> None:
-        await self.annotate_pod(pod, {DELETION_COST: str(cost)})
-
     async def annotate_pod(self, pod: Manifest, annotations: Mapping[str, str | None]) -> None:
-        """None removes one."""
+        """A value of None removes the annotation."""
         with _tolerating(HTTPStatus.NOT_FOUND):
             await self._merge(_pod_path(pod), {"metadata": {"annotations": dict(annotations)}})
 
     async def delete_pod(self, pod: Manifest) -> bool:
-        """Only as it was seen: a pod that has changed since may be at work again, or show another death."""
+        """Returns False if the pod has changed since it was read: it may be running jobs again, or have a new death."""
         options = {"preconditions": {name: pod["metadata"][name] for name in ("uid", "resourceVersion")}}
         with _tolerating(HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
             await self._request("DELETE", _pod_path(pod), options)
@@ -133,7 +129,7 @@ class Kube:
         return await self._get(SECRETS.path(namespace, name))
 
     async def create_event(self, event: Manifest) -> None:
-        """Harmless to repeat, given an event with a name of its own."""
+        """Does nothing if an Event of that name exists, so it is safe to repeat."""
         with _tolerating(HTTPStatus.CONFLICT):
             await self._request("POST", EVENTS.path(event["metadata"]["namespace"]), event)
 
@@ -178,7 +174,7 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        # After a freeze, a pass can go on for a moment before it is cancelled.
+        # A process that was frozen may have lost the Lease meanwhile, and runs on briefly before it is cancelled.
         if method != "GET" and not self._may_write():
             raise KubeError(f"{method} {path} was not sent, because this replica no longer leads")
         try:
@@ -192,7 +188,7 @@ class Kube:
 
 
 def applied_version(manifest: Manifest) -> object:
-    """Changes with all that we apply, and not with the status."""
+    """A value that changes when somebody edits a field that we apply. resourceVersion also changes with the status."""
     return [manifest["metadata"].get(name) for name in ("uid", "generation", "labels", "ownerReferences")]
 
 

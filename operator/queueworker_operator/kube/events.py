@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 async def post_event(kube: Kube, pool: Pool, suffix: str, kind: str, reason: str, message: str) -> None:
-    """Once for each suffix. A refusal, as by a quota on Events, must not hold up the pool."""
+    """Post the Event POOL.SUFFIX unless it exists. A refusal, as by a quota, is only logged."""
     event = build_event(pool, f"{pool.metadata.name}.{suffix}", kind, reason, message, datetime.now(UTC))
     try:
         await kube.create_event(event)

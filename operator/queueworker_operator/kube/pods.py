@@ -1,16 +1,17 @@
-"""The two things that the operator does to pods itself. All else is left to their Deployment."""
+"""Marks the pods that are busy before a scale-down, and deletes those that are of no more use."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 
-from queueworker_operator.kube.api import DELETION_COST, Kube, KubeError
+from queueworker_operator.kube.api import Kube, KubeError
 from queueworker_operator.kube.events import post_event
 from queueworker_operator.pool import Manifest, Pool
-from queueworker_operator.rules.deaths import Death, deaths, has_ended, has_to_go, is_dirty
-from queueworker_operator.rules.labels import is_pod_of
+from queueworker_operator.rules.deaths import Death, deaths, has_to_go, is_dirty
+from queueworker_operator.rules.pods import has_ended, is_pod_of
 
 log = logging.getLogger(__name__)
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _DIRTY = "had lost memory to files that jobs left, as in /dev/shm, or to other programs"
 
 
@@ -19,15 +20,16 @@ async def spare_busy_pods(kube: Kube, pool: Pool, jobs_by_pod: Mapping[str, int]
     for pod in await kube.list_pods(pool):
         cost = jobs_by_pod.get(pod["metadata"]["uid"], 0)
         if is_pod_of(pool, pod) and pod["metadata"].get("annotations", {}).get(DELETION_COST, "0") != str(cost):
-            await kube.set_deletion_cost(pod, cost)
+            await kube.annotate_pod(pod, {DELETION_COST: str(cost)})
 
 
 async def remove_spent_pods(
     kube: Kube, pool: Pool, pods: Sequence[Manifest], is_settled: Callable[[Death], bool]
 ) -> list[Manifest]:
-    """Return the pods that still count. A spent one holds the only record of its death, so that is settled first.
+    """Delete the pods that have to go, and return the others that have not ended.
 
-    A pod's replacement starts without back-off, and without the files that it held in memory.
+    A pod holds the only record of its death, so it stays until that death is settled. Its replacement starts without
+    back-off, and with an empty /dev/shm.
     """
     counting = []
     for pod in pods:

@@ -11,10 +11,10 @@ from queueworker_operator.rules.conditions import condition_of, ready_condition
 
 log = logging.getLogger(__name__)
 
-# Somebody may be waiting for a condition. Nobody waits for a count, and a busy pool's never stop changing.
+# `kubectl wait` may be waiting for a condition, so that is written sooner. A busy pool's counts change all the time.
 SECONDS_BETWEEN_CONDITIONS = 2
 SECONDS_BETWEEN_FIGURES = 4
-# The conditions whose every change is an Event, each with the reason of the Event for its end.
+# These conditions post an Event when they become true, and one with this reason when they become false again.
 ANNOUNCED = {"Degraded": "Recovered", "JobsFailing": "FailuresEnded"}
 
 
@@ -25,11 +25,11 @@ class StatusWriter:
         self._written_at = -math.inf
 
     @property
-    def takes_figures(self) -> bool:
+    def may_write_figures(self) -> bool:
         return monotonic() - self._written_at >= SECONDS_BETWEEN_FIGURES
 
     async def write(self, pool: Pool, status: Manifest) -> float:
-        """Return how soon to come back with a status that had to wait; infinity if none had to."""
+        """If it is too soon after the last write, return the seconds to wait. Otherwise return infinity."""
         if status == pool.status:
             return math.inf
         is_news = status["conditions"] != pool.status.get("conditions")

@@ -30,7 +30,7 @@ class BudgetKeeper:
         except KubeError as error:
             if error.status not in REFUSALS:
                 raise
-            # A role without rights to budgets is enough for the pools that have never had one.
+            # The operator's role may lack the rights to budgets. That is no problem for a pool that never had one.
             if wanted or self._applied:
                 return Problem("BudgetRejected", f"The operator cannot keep spec.disruptionBudget: {error}")
             self._may_exist = False

@@ -37,7 +37,7 @@ from queueworker_operator.rules.worker_database import secret_version
 
 log = logging.getLogger(__name__)
 
-# Secrets are not watched, so these are also how soon a changed one is noticed, and a missing one to be there.
+# Secrets are not watched. So a changed Secret is noticed within 60 s, and one that was missing within 5 s.
 RESYNC_INTERVAL = 60
 RETRY_INTERVAL = 5
 # Gathers the burst of events that a rollout makes into one pass.
@@ -58,7 +58,7 @@ class Controller:
         self._budget = BudgetKeeper(kube)
         self._shield = Shield(kube)
         self._shown: Reading | None = None
-        self._deaths_cleared = 0
+        self._settled_at_last_review = 0
         self._woken = asyncio.Event()
         self._has_reading = asyncio.Event()
 
@@ -112,7 +112,7 @@ class Controller:
         try:
             if await self._kube.is_openshift():
                 pool = leaving_the_user_open(pool)
-            # Also without a Secret: the pods then wait for it, and start by themselves.
+            # Deploy even if a Secret is missing: the pods wait for it, and start by themselves once it exists.
             deployment, refusal = await self._deployer.deploy(pool, version, self.reading)
         except KubeError as error:
             if pool.status.get("observedGeneration") != pool.metadata.generation:  # else the status still holds
@@ -137,40 +137,43 @@ class Controller:
         return await self._show(pool, Observation(size, deployment, (), problem, None, self.settler.last_oom, delay))
 
     async def _review_pods(self, pool: Pool, deployment: Manifest) -> list[Manifest]:
-        """A Deployment does not count an evicted pod, so after a death even a complete one is worth a look."""
+        """Remove spent pods, and return the rest. To save requests, a steady pool's pods are not listed.
+
+        A new death ends that: a Deployment that has replaced an evicted pod looks complete, with the pod still there.
+        """
         settled = self.settler.settled
         is_steady = is_rolled_out(deployment, self.desired_pods) and not pool.spec.paused
-        if not deployment or (is_steady and settled == self._deaths_cleared):
+        if not deployment or (is_steady and settled == self._settled_at_last_review):
             return []
         pods = await self._kube.list_pods(pool)
         counting = await remove_spent_pods(self._kube, pool, pods, self.settler.has_settled)
         spent = list(filter(has_to_go, pods))
-        for death in chain.from_iterable(map(deaths, spent)):  # a standby keeps only the latest deaths
+        for death in chain.from_iterable(map(deaths, spent)):  # after a takeover, the settler may not know of these
             self.settler.add(death)
         if not spent:
-            self._deaths_cleared = settled
+            self._settled_at_last_review = settled
         return counting
 
     async def _show(self, pool: Pool, seen: Observation) -> float:
         self.status, self.paused = build_status(pool, seen, datetime.now(UTC)), pool.spec.paused
         self._shown = self.reading
         await self._report_survived_oom(pool, seen)
-        # Without readings, nothing else would notice a mended Secret, or that it is time for the fallback size.
+        # While the database cannot be read, look again soon: the Secret may be fixed, or the fallback size be due.
         is_blind = isinstance(seen.reading, Problem) and not (self.is_ready and self._has_reading.is_set())
         # The jitter spreads out the pools that an operator's start has lined up.
         interval = RETRY_INTERVAL if seen.problem or is_blind else RESYNC_INTERVAL * random.uniform(0.7, 1)
         return min(interval, await self._writer.write(pool, self.status))
 
     async def _report_survived_oom(self, pool: Pool, seen: Observation) -> None:
-        """The settler reports the OOMs that kill a pod. Any other shows only as a new last OOM."""
+        """Post an Event for an OOM that killed only a job. The settler posts those that killed the whole worker."""
         oom = self.status.get("lastOOM")
         if oom and oom != pool.status.get("lastOOM") and not (seen.oom and seen.oom.message == oom["message"]):
-            # Named by its time, because every pass comes here until the status has been written.
+            # Each pass gets here until the status is written. The OOM's time in the name makes it one Event.
             suffix = f"oom-{datetime.fromisoformat(oom['time']):%Y%m%d%H%M%S}"
             await post_event(self._kube, pool, suffix, "Warning", "JobOutOfMemory", oom["message"])
 
     async def _follow_database(self, pool: Pool) -> tuple[str | None, Problem | None]:
-        """Return the version of the pool's Secrets, and why its workers cannot use them."""
+        """Subscribe to the pool's database. Return the version of its Secrets, and any problem that workers share."""
         secrets: dict[str, Manifest | None] = {}
         try:
             for name in secret_names(pool.spec.database):
@@ -200,8 +203,9 @@ class Controller:
     def _take_reading(self, reading: Reading) -> None:
         self.reading = reading
         self._has_reading.set()
-        # Figures that have to wait come again with the next reading.
-        can_wait = isinstance(reading, Figures) and isinstance(self._shown, Figures) and not self._writer.takes_figures
+        # If it is too soon to write new counts, do not wake for them. The next reading brings newer ones.
+        only_figures = isinstance(reading, Figures) and isinstance(self._shown, Figures)
+        can_wait = only_figures and not self._writer.may_write_figures
         is_news = as_shown(reading) != as_shown(self._shown) and not can_wait
         if self._deployer.must_scale(reading) or self._shield.is_outdated(reading) or is_news:
             self.wake()

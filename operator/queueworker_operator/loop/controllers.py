@@ -1,7 +1,7 @@
 """The controllers of all pools, which run only while this replica leads.
 
-A standby watches too, and takes notes. So it starts without delay, and can settle the death of a pod that has come and
-gone since the last leader stopped.
+A standby watches too, and remembers the pools and deaths that it sees. When it takes over, it can therefore settle a
+pod that died and was deleted while no replica was leading.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from queueworker_operator.loop.controller import Controller
 from queueworker_operator.pool import PoolKey
 from queueworker_operator.rules.deaths import Death
 
-# A standby cannot know which of them the leader has settled. Settling one again costs a query that changes nothing.
+# A new leader settles all of these, as it cannot know which are done. Settling a death twice changes nothing.
 DEATHS_NOTED = 1000
 
 
@@ -26,7 +26,7 @@ class Controllers:
         self._deaths: dict[str, tuple[PoolKey, Death]] = {}
 
     async def lead(self) -> None:
-        """Until cancelled."""
+        """Run a controller for each pool, until this task is cancelled."""
         self._is_leading = True
         try:
             for key in self._pools:

@@ -22,12 +22,12 @@ from queueworker_operator.rules.failing import halted_job
 from queueworker_operator.rules.first_pod import is_tried, template_labels
 from queueworker_operator.rules.labels import pod_selector
 from queueworker_operator.rules.need import Scaling
-from queueworker_operator.rules.refusals import deployment_problem
+from queueworker_operator.rules.validation import deployment_problem
 
 log = logging.getLogger(__name__)
 
-# The database's deadline is for each host and statement, and other work may be ahead. A pass that waited for all of
-# that could fail the liveness probe, and so restart the operator of every pool.
+# The database's own deadline is 5 s for each host and each statement, which can add up to minutes. A pass that took so
+# long would fail the liveness probe, and restart the operator for all pools.
 BUSY_PODS_TIMEOUT = 10
 
 
@@ -41,7 +41,7 @@ class Deployer:
         self._applied: object = None
 
     def must_scale(self, reading: Reading) -> bool:
-        """To be given every reading, since the way down depends on all the recent ones."""
+        """Call this with every reading: it also records the history that a later scale-down is based on."""
         return self._scaling is not None and self._decide(self._scaling, reading).replicas != self.replicas
 
     async def deploy(
@@ -52,10 +52,10 @@ class Deployer:
         # A selector cannot be changed, so it tells our Deployment from a stranger's.
         if existing and existing["spec"]["selector"] != pod_selector(pool):
             return {}, Problem("NameTaken", f"Another Deployment is named {pool.metadata.name}. Rename the pool.")
-        # One that somebody has deleted comes back at the size that it had.
+        # A Deployment that somebody has deleted comes back at the size that it had.
         before = self.replicas = existing["spec"]["replicas"] if existing else self.replicas
         self._scaling = scaling_of(pool.spec)
-        # A Secret that has gone rolls nothing: the pods that have read it are the only ones that can work.
+        # If the Secret is gone, keep its last version so that nothing rolls. New pods could not start without it.
         wanted = build_deployment(pool, before, secret_version or deployed_secret_version(existing))
         wanted["metadata"]["labels"] |= template_labels(wanted["spec"]["template"], existing)
         self._is_tried = is_tried(wanted["metadata"]["labels"])
@@ -72,10 +72,10 @@ class Deployer:
     def _decide(self, scaling: Scaling, reading: Reading | None) -> Decision:
         decision = decide(scaling, reading, self.replicas, self._history, monotonic())
         self._history = decision.history if scaling.is_autoscaled else ()
-        if scaling.is_autoscaled and halted_job(reading):  # Kubernetes would remove old pods too
+        if scaling.is_autoscaled and halted_job(reading):  # shrinking would also remove old pods, which work
             return decision._replace(replicas=max(decision.replicas, min(self.replicas, scaling.max_replicas)))
         if scaling.is_autoscaled and not (decision.replicas or self._is_tried):
-            return decision._replace(replicas=1, reason="its pods have changed, and one has to be tried")
+            return decision._replace(replicas=1, reason="the pod template has changed, so one pod starts to check it")
         return decision
 
     async def _spare_busy_pods(self, pool: Pool) -> None:

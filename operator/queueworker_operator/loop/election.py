@@ -1,7 +1,7 @@
 """Lets one replica of the operator act at a time.
 
-The Kubernetes client has an election of its own. It never gives the Lease back, goes by the wall clock, and leads on
-for as long as a renewal hangs.
+The Kubernetes client's own election is not used. It never releases the Lease, it relies on the wall clock, and it
+keeps leading while a renewal hangs.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class Election:
         self._last_news = ""
 
     def is_leading(self) -> bool:
-        """Goes by the clock, so it is false from the first instant after a long freeze."""
+        """Computed from the clock and not stored, so a process that wakes from a long freeze gets False at once."""
         return monotonic() < self._leads_until
 
     async def run(self, work: Work) -> None:
@@ -98,7 +98,7 @@ class Election:
         return next((pod["metadata"]["name"] for pod in pods if may_be_running(pod, datetime.now(UTC))), None)
 
     async def _release(self) -> None:
-        """Spares the standby its wait. If this fails, the Lease runs out."""
+        """Give the Lease back, so that the standby need not wait 15 s for it to run out."""
         self._leads_until = -math.inf
         with suppress(KubeError, TimeoutError):
             async with asyncio.timeout(TRY_TIMEOUT):
@@ -113,7 +113,7 @@ class Election:
 
 
 class Unopposed:
-    """In place of an election, for a Deployment of one replica that gives the operator no Lease."""
+    """Stands in for the election when the operator runs without --lease, as a single replica."""
 
     lease = ""
     has_seen_lease = True

@@ -32,7 +32,7 @@ def build_registry(
         liveness.audits[resource].note(manifest["metadata"])
         return manifest
 
-    # kopf gives tasks that it does not know five seconds to end, and ours never would.
+    # At shutdown kopf waits 5 s for other tasks to end. Ours run for ever, so cancel them to stop at once.
     @kopf.on.cleanup(registry=registry)
     async def stop(**_: Any) -> None:
         for duty in duties:

@@ -22,7 +22,7 @@ LONGEST_PASS = 300
 
 
 class WatchAudit:
-    """One kind's watch has stalled if it was behind on an object at one audit, and has not moved on by the next."""
+    """Checks the watch of one resource. It has stalled if two audits in a row find it at the same outdated version."""
 
     def __init__(self) -> None:
         self.has_stalled = False
@@ -38,7 +38,7 @@ class WatchAudit:
         behind = {uid: self._delivered.get(uid) for uid in listed if self._delivered.get(uid) != listed[uid]}
         self.has_stalled = bool(behind.items() & self._behind.items())
         self._behind = behind
-        # An object that one list lacks may be newer than that list.
+        # Forget an object only when two lists in a row lack it. It may have been created just after the first.
         unlisted = self._delivered.keys() - listed.keys()
         for uid in unlisted & self._unlisted:
             del self._delivered[uid]

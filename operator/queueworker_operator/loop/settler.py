@@ -1,4 +1,7 @@
-"""Settles a pool's OOMs and evictions. kopf never retries an event and the pod may go, so they are kept here."""
+"""Records in the database what became of the jobs of a pod that ran out of memory or was evicted.
+
+Each death gets a task that retries until it succeeds, because kopf delivers an event only once and the pod may go.
+"""
 
 import asyncio
 import logging
@@ -20,13 +23,13 @@ from queueworker_operator.rules.memory import Oom
 log = logging.getLogger(__name__)
 
 RETRY_INTERVAL = 1
-# The longest pause is well within a lease, so that after an outage the cause is still recorded before a rescue.
+# Pauses stay well below a lease. After a database outage, the real cause is then recorded before a worker's rescue.
 RETRY_GROWTH = 1.1
 LONGEST_RETRY_INTERVAL = 10
-# A pool can work for years with a database that the operator cannot read. Its deaths and spent pods must not pile up.
+# The operator may never be able to read a pool's database. Without this limit, tasks and dead pods would pile up.
 GIVE_UP_AFTER = 3600
 EVENT_TRIES = 10
-# Every later event of a pod repeats its last death. Forgetting one costs only a query that changes nothing.
+# Each watch event of a pod shows its last death again. If we have forgotten it, settling it twice changes nothing.
 DEATHS_REMEMBERED = 1000
 
 
@@ -66,7 +69,7 @@ class Settler:
     async def _settle_eviction(self, death: EvictedPod) -> None:
         settle = partial(settle_eviction, evicted=death.eviction, record=death.record, pod_uid=death.pod_uid)
         settlement = await self._write(death, settle) or Settlement()
-        if death.is_news_without_jobs or settlement != Settlement():
+        if death.always_report or settlement != Settlement():
             self.evictions += 1
             await self._report(f"{death.pod_name}.evicted", "Evicted", describe(death, settlement))
 

@@ -13,7 +13,9 @@ log = logging.getLogger(__name__)
 class Shield:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._shielded: frozenset[str] | None = None  # not known at first: an earlier operator may have left some
+        self._shielded: frozenset[str] | None = (
+            None  # None until the first look: a previous leader may have marked pods
+        )
 
     def is_outdated(self, reading: Reading | None) -> bool:
         """While the database cannot be read, the pods stay as they are."""

@@ -1,20 +1,19 @@
-"""From a pool's readings to its number of replicas: up at once, and down only to what a whole delay has needed."""
+"""From a pool's readings to its size. It grows at once, and shrinks to the peak of the last scaleDownDelay."""
 
 from typing import NamedTuple
 
 from queueworker.units import parse_duration
 from queueworker_operator.pool import SCHEMA_NOT_READY, Problem, Spec
 from queueworker_operator.readings import Figures, Reading
-from queueworker_operator.rules.need import Scaling
-from queueworker_operator.rules.seats import seats_of
+from queueworker_operator.rules.need import Scaling, seats_of
 
-# A pool shrinks only by more than this share of itself. Less is noise, and the pods would soon be wanted back.
+# A pool shrinks only by more than 20%: from 10 pods to 7, but not to 8. Smaller dips are noise.
 TOLERANCE = 0.2
 # Seconds without figures before a pool takes its fallback size. A restart or a failover of the database takes less.
 FALLBACK_AFTER = 60
 
-# When how many pods were needed. Only entries that can still become the peak are kept, so the first one is the peak.
-# While the database cannot be read, the only entry says since when, and has None for the pods.
+# Pairs of a time and the pods needed then. A new entry drops all that are not higher, so the first is the peak.
+# While the database cannot be read, there is one entry: the time when that began, and None.
 History = tuple[tuple[float, int | None], ...]
 
 
@@ -25,7 +24,7 @@ class Decision(NamedTuple):
 
 
 def scaling_of(spec: Spec) -> Scaling:
-    """A pool of fixed size is one whose limits meet."""
+    """A pool without autoscaling gets the same minimum and maximum."""
     seats, other_seats = seats_of(spec.concurrency, spec.threads, spec.async_concurrency)
     limits = spec.autoscaling
     if spec.paused:
@@ -40,12 +39,12 @@ def decide(scaling: Scaling, reading: Reading | None, current: int, history: His
     def within_limits(pods: int) -> int:
         return min(max(pods, scaling.min_replicas), scaling.max_replicas)
 
-    # Both forget the history, so that a full delay of readings comes before the next step down.
+    # These two cases forget the history. Once readings are back, a whole scaleDownDelay passes before the pool shrinks.
     if isinstance(reading, Problem) and reading.reason == SCHEMA_NOT_READY:
         return Decision(within_limits(max(current, 1)), "a worker has to create the schema", ())
     if not isinstance(reading, Figures):
         since = next((at for at, pods in history if pods is None), now)
-        # Never fewer than it has: nothing says that they are idle.
+        # Never shrink without figures, since the pods may be busy.
         fallback = scaling.fallback_replicas if now - since >= FALLBACK_AFTER else 0
         return Decision(within_limits(max(current, fallback)), "the database cannot be read", ((since, None),))
 
@@ -69,7 +68,7 @@ def _need(figures: Figures, current: int) -> tuple[int, str]:
     unknown = figures.unknown_jobs
     waiting = sum(queue.waiting for queue in figures.queues.values() if not queue.paused) - unknown
     running = sum(queue.running for queue in figures.queues.values())
-    # Running jobs have their pods, some of which may be draining and no longer count as replicas.
+    # Do not grow unless jobs wait. Running jobs may be on draining pods, which `current` no longer counts.
     needed = figures.needed_pods if waiting else min(figures.needed_pods, max(current, 1))
     if needed and not (waiting or running or unknown):
         return needed, "a schedule is due"

@@ -9,6 +9,7 @@ from queueworker_operator.readings import Reading
 from queueworker_operator.rules.diagnosis import pod_problems
 from queueworker_operator.rules.failing import halt, halted_job, jobs_failing
 from queueworker_operator.rules.memory import Oom
+from queueworker_operator.rules.pods import is_terminating, staying
 from queueworker_operator.rules.readability import database_fault, readability
 
 MESSAGE_LIMIT = 1000
@@ -27,7 +28,7 @@ class Observation:
     reading: Reading | None = None
     # The last death of a pod that this operator process settled.
     oom: Oom | None = None
-    # A trouble of the API server's own, for which the Deployment is not yet as specified.
+    # A passing error of the API server, which has kept the Deployment from being updated.
     delay: str | None = None
 
 
@@ -81,7 +82,7 @@ def ready_condition(status: Manifest) -> Manifest:
 
 
 def is_rolled_out(deployment: Manifest, desired_pods: int) -> bool:
-    # It has never had a pod, and Kubernetes gets round to new Deployments at only a few a second.
+    # A new Deployment of zero pods has nothing to roll out. Do not wait for Kubernetes, which sees to a few a second.
     if desired_pods == 0 and deployment.get("metadata", {}).get("generation") == 1:
         return True
     status = deployment.get("status", {})
@@ -95,14 +96,14 @@ def _is_observed(deployment: Manifest) -> bool:
 
 
 def _only_scales(pool: Pool) -> bool:
-    """Growing and shrinking is how an autoscaled pool works, so it stays ready once its spec has been."""
+    """An autoscaled pool that was Ready with this spec stays Ready while pods come and go."""
     was = ready_condition(pool.status)
     was_ready = (was.get("status"), was.get("observedGeneration")) == ("True", pool.metadata.generation)
     return was_ready and pool.spec.autoscaling is not None
 
 
 def _change(pool: Pool, seen: Observation) -> tuple[str, str] | None:
-    """The reason and message for what will pass by itself."""
+    """The reason and message of the Progressing condition, or None if nothing is under way."""
     if seen.delay:
         return "Progressing", f"Trying again after an error of the API server: {seen.delay}"
     if pool.spec.paused and seen.pods:
@@ -134,11 +135,10 @@ def _problems(pool: Pool, seen: Observation, now: datetime) -> Iterator[Problem]
     }
     if (rejection := conditions.get(("ReplicaFailure", "True"))) and not _waits_for_room(rejection, seen, now):
         yield Problem("PodsRejected", rejection["message"])
-    for pod in seen.pods:
-        if "deletionTimestamp" not in pod["metadata"]:
-            yield from pod_problems(pool, pod)
+    for pod in staying(seen.pods):
+        yield from pod_problems(pool, pod)
     if is_rolled_out(seen.deployment, seen.desired_pods):
-        # Workers create the schema, so its absence is a problem only once they have had their turn.
+        # Workers create the schema, so its absence is a problem only once they are ready.
         if isinstance(seen.reading, Problem) and seen.reading.reason == SCHEMA_NOT_READY:
             yield seen.reading
     elif stall := conditions.get(("Progressing", "False")):
@@ -147,11 +147,10 @@ def _problems(pool: Pool, seen: Observation, now: datetime) -> Iterator[Problem]
 
 
 def _is_still_wanted(revision: str, pool: Pool, seen: Observation) -> bool:
-    """The database goes on telling of a halt for some seconds after the fix has been applied."""
+    """Whether the halted revision is still being rolled out. The database reports a halt for seconds after a fix."""
     was = ready_condition(pool.status)
     is_known = (was.get("reason"), was.get("observedGeneration")) == ("RolloutHalted", pool.metadata.generation)
-    staying = (pod["metadata"] for pod in seen.pods if "deletionTimestamp" not in pod["metadata"])
-    has_pods = any(pod["labels"].get("pod-template-hash") == revision for pod in staying)
+    has_pods = any(pod["metadata"]["labels"].get("pod-template-hash") == revision for pod in staying(seen.pods))
     return has_pods and (is_known or _is_observed(seen.deployment))
 
 
@@ -161,4 +160,4 @@ def _waits_for_room(rejection: Manifest, seen: Observation, now: datetime) -> bo
         return False
     surge = seen.deployment["spec"]["strategy"].get("rollingUpdate", {}).get("maxSurge", 0)
     is_recent = not surge and now - datetime.fromisoformat(rejection["lastTransitionTime"]) < QUOTA_LAG
-    return is_recent or any("deletionTimestamp" in pod["metadata"] for pod in seen.pods)
+    return is_recent or any(map(is_terminating, seen.pods))

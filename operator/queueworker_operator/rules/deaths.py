@@ -8,10 +8,11 @@ from queueworker.rules.blame import GUARD_AT
 from queueworker.rules.eviction import Eviction
 from queueworker.rules.flight_record import FlightRecord
 from queueworker.storage.workers.oom import Settlement
-from queueworker_operator.pool import WORKER_CONTAINER, Manifest
+from queueworker_operator.pool import Manifest
+from queueworker_operator.rules.pods import endings, has_ended, is_terminating, last_ending, worker_status
 
 KILLED = 128 + signal.SIGKILL
-LONGEST_NAME = 220  # no job's is longer, but a database can say anything
+LONGEST_NAME = 220  # real job names are shorter, but these come from a tenant's database
 JOBS_NAMED = 5
 LONGEST_WORDS = 500
 
@@ -34,9 +35,9 @@ class EvictedPod:
     pod_uid: str
     eviction: Eviction
     record: FlightRecord | None
-    # False after a drain, which is routine, and for a pod that its node did not let start. Also once the pod has been
-    # cleared away, or a standby that takes over days later would report it again.
-    is_news_without_jobs: bool
+    # Whether to post an Event even if the pod had no jobs. False for a routine drain and for a pod that never started.
+    # Also False once the pod is being deleted, or a standby that takes over days later would report it again.
+    always_report: bool
 
     @property
     def identity(self) -> str:
@@ -46,49 +47,32 @@ class EvictedPod:
 Death = OomDeath | EvictedPod
 
 
-def worker_status(pod: Manifest) -> Manifest:
-    statuses = pod.get("status", {}).get("containerStatuses", [])
-    return next((status for status in statuses if status["name"] == WORKER_CONTAINER), {})
-
-
-def last_ending(pod: Manifest) -> Manifest:
-    """How the pod's worker last ended. Empty if it never has."""
-    worker = worker_status(pod)
-    return worker.get("state", {}).get("terminated") or worker.get("lastState", {}).get("terminated") or {}
-
-
 def is_death_by_jobs(pod: Manifest) -> bool:
-    """Whether the worker last ended by running out of memory with jobs in hand, as a fresh one would not."""
-    ended = last_ending(pod)
-    record = flight_record.parse(ended.get("message", ""))
+    """Whether the worker last ran out of memory while it ran jobs. If so, a new worker will probably start well."""
+    ended = last_ending(worker_status(pod))
+    record = _record_of(ended)
     return record is not None and _has_jobs(record) and _ran_out_of_memory(pod, ended, record)
 
 
 def is_held_back_by_ooms(pod: Manifest) -> bool:
-    """The kubelet restarts a container at once the first time, and then waits from 10 s up to 5 minutes."""
+    """Whether OOMs have put the worker in back-off. From the second restart on, the kubelet waits 10 s to 5 minutes."""
     worker = worker_status(pod)
     state = worker.get("state", {})
     # The status can go on saying `terminated` for much of that wait.
     is_waiting = state.get("waiting", {}).get("reason") == "CrashLoopBackOff" or (
         "terminated" in state and worker.get("restartCount", 0) > 0
     )
-    return is_waiting and is_death_by_jobs(pod) and "deletionTimestamp" not in pod["metadata"]
-
-
-def has_ended(pod: Manifest) -> bool:
-    """Nothing of it runs or will run again. Kubernetes keeps an evicted pod so until the cluster has 12,500."""
-    return pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+    return is_waiting and is_death_by_jobs(pod) and not is_terminating(pod)
 
 
 def is_dirty(pod: Manifest) -> bool:
-    """Files in /dev/shm outlast a container, and go on counting against the pod's memory."""
-    endings = (worker_status(pod).get(field, {}).get("terminated", {}) for field in ("lastState", "state"))
-    return any((record := flight_record.parse(ended.get("message", ""))) and record.dirty for ended in endings)
+    """Whether the worker stopped over memory that a restart does not free, such as files in /dev/shm."""
+    return any((record := _record_of(ended)) and record.dirty for ended in endings(worker_status(pod)))
 
 
 def has_to_go(pod: Manifest) -> bool:
     is_spent = has_ended(pod) or is_dirty(pod) or is_held_back_by_ooms(pod)
-    return is_spent and "deletionTimestamp" not in pod["metadata"]
+    return is_spent and not is_terminating(pod)
 
 
 def deaths(pod: Manifest) -> list[Death]:
@@ -96,7 +80,7 @@ def deaths(pod: Manifest) -> list[Death]:
 
 
 def _evicted(pod: Manifest) -> EvictedPod | None:
-    """The kubelet gives the pod a reason. For a drain or a preemption there is only the condition."""
+    """An eviction by the kubelet sets `status.reason`. A drain or preemption sets only a DisruptionTarget condition."""
     status, metadata = pod.get("status", {}), pod["metadata"]
     # A pod whose node has gone is declared Failed too. Its worker may still be running, so the lease decides.
     disruption = _disruption(pod) if "terminated" in worker_status(pod).get("state", {}) else {}
@@ -104,31 +88,33 @@ def _evicted(pod: Manifest) -> EvictedPod | None:
     if not (cause and has_ended(pod)):
         return None
     words = " ".join((cause.get("message") or cause.get("reason", "")).split())[:LONGEST_WORDS]
-    record = flight_record.parse(last_ending(pod).get("message", ""))
+    record = _record_of(last_ending(worker_status(pod)))
     by_kubelet = bool(worker_status(pod)) and cause.get("reason") in ("Evicted", "TerminationByKubelet")
-    is_news = by_kubelet and "deletionTimestamp" not in metadata
+    is_news = by_kubelet and not is_terminating(pod)
     return EvictedPod(metadata["name"], metadata["uid"], Eviction(metadata["name"], words), record, is_news)
 
 
 def oom_deaths(pod: Manifest) -> list[OomDeath]:
-    """A death shows in `state`, then in `lastState`, or only there. One with no usable record is left to its lease."""
+    """The OOMs that the pod's status shows. One without a flight record is left out, and its jobs wait for rescue."""
     worker, metadata = worker_status(pod), pod["metadata"]
-    # An eviction's kill is reported as OOMKilled too, if the kernel has killed a job process before.
-    fields = ("lastState",) if has_ended(pod) and pod["status"].get("reason") else ("lastState", "state")
-    terminations = (worker.get(field, {}).get("terminated") for field in fields)
+    if has_ended(pod) and pod["status"].get("reason"):
+        # The last kill was an eviction. It reads OOMKilled too, if the kernel had killed a job process earlier.
+        worker = worker | {"state": {}}
     return [
         OomDeath(metadata["name"], metadata["uid"], record)
-        for ended in terminations
-        if ended
-        and (record := flight_record.parse(ended.get("message", "")))
-        and _ran_out_of_memory(pod, ended, record)
+        for ended in endings(worker)
+        if (record := _record_of(ended)) and _ran_out_of_memory(pod, ended, record)
     ]
 
 
-def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> bool:
-    """Once the kernel has killed one job process, the reason stays OOMKilled however the container ends later.
+def _record_of(ended: Manifest) -> FlightRecord | None:
+    return flight_record.parse(ended.get("message", ""))
 
-    So the worker itself must have been killed, and not for outstaying its pod's grace period.
+
+def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> bool:
+    """The reason OOMKilled is no proof: once the kernel has killed one job process, every later exit has it.
+
+    So the worker itself must have died of SIGKILL, and before the end of its pod's grace period.
     """
     if ended.get("exitCode") != KILLED:
         return False
@@ -142,7 +128,7 @@ def _ran_out_of_memory(pod: Manifest, ended: Manifest, record: FlightRecord) -> 
 
 def _was_at_the_limit(record: FlightRecord) -> bool:
     """Memory is sampled only while jobs run, so an idle worker's record may still show the peak of its last job."""
-    # No harsher than the guard, where that is on. A job that jumps the limit between two samples is left to the lease.
+    # The threshold is the memory guard's. A job that jumps past the limit between two samples is missed, and rescued.
     return _has_jobs(record) and 0 < record.memory.limit * GUARD_AT <= record.memory.used
 
 
@@ -152,7 +138,7 @@ def _has_jobs(record: FlightRecord) -> bool:
 
 def _is_told_to_stop(pod: Manifest) -> bool:
     """The kubelet evicts a pod without deleting it, under node pressure or when the node shuts down."""
-    return "deletionTimestamp" in pod["metadata"] or bool(_disruption(pod))
+    return is_terminating(pod) or bool(_disruption(pod))
 
 
 def _disruption(pod: Manifest) -> Manifest:

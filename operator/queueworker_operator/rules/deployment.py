@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from queueworker_operator.pool import GROUP, Manifest, Pool
 from queueworker_operator.rules.draining import GRACE_PERIOD, grace_period, with_native_sidecars
 from queueworker_operator.rules.labels import owned_metadata, pod_labels, pod_selector
-from queueworker_operator.rules.merging import merge
-from queueworker_operator.rules.variables import in_order_of_use
+from queueworker_operator.rules.merging import in_order_of_use, merge
 from queueworker_operator.rules.worker_container import METRICS_PORT, worker_container
 from queueworker_operator.rules.worker_database import certificate_files
 
@@ -89,7 +88,7 @@ def _our_template(pool: Pool) -> Manifest:
 
 
 def _is_well_formed(pod: Manifest) -> bool:
-    """The CRD of the release before lets anything through. The API server then refuses it in its own words."""
+    """The previous release's CRD accepts any template. We pass a malformed one on, for the API server to explain."""
 
     def is_list(items: object) -> bool:
         return isinstance(items, list) and all(isinstance(each, dict) for each in items)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from queueworker.rules import flight_record
 from queueworker_operator.pool import WORKER_CONTAINER, Manifest, Pool, Problem
-from queueworker_operator.rules.deaths import is_death_by_jobs, last_ending, worker_status
+from queueworker_operator.rules.deaths import is_death_by_jobs
+from queueworker_operator.rules.pods import last_ending, worker_status
 
 IMAGE_TROUBLE = {"ErrImagePull", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName"}
 CONTAINER_TROUBLE = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
@@ -16,7 +17,7 @@ FAILED_IMPORT = re.compile(r"^Error: (cannot import |[\w.]+:\w+ (does not exist|
 MISSING_MODULE = re.compile(r"(?:there is no module|No module named) '([\w.]{1,200})'")
 MISSING_APP = re.compile(r"^Error: [\w.]+:\w+ (does not exist|is a )", re.MULTILINE)
 RAISED = re.compile(r"^  .*\n([A-Za-z_][\w.]{0,200}): ", re.MULTILINE)  # The line after a traceback's frames.
-# What the worker says when only its child was killed, and the runtime when the limit is too small even for that.
+# The worker logs the first if only its child was killed. The container runtime logs the second if nothing could start.
 STARVED = re.compile(r"it may have run out of memory|container init was OOM-killed")
 
 
@@ -36,27 +37,23 @@ def pod_problems(pool: Pool, pod: Manifest) -> Iterator[Problem]:
         yield Problem("ImageUnavailable", f"Pod {name} cannot get image {worker['image']}; check spec.image: {message}")
     elif reason in CONTAINER_TROUBLE:
         yield Problem("WorkerFailing", f"Pod {name} cannot start: {message}")
-    elif (ended := last_ending(pod)) and not worker.get("ready"):
+    elif (ended := last_ending(worker)) and not worker.get("ready"):
         yield _explain_ending(pool, pod, ended)
 
 
 def _companion_problems(pool: Pool, pod_name: str, container: Manifest) -> Iterator[Problem]:
-    """Of an init container or a sidecar. Its termination message is left out, because it may hold a password."""
+    """Problems of an init container or a sidecar. They omit its termination message, which may hold a password."""
     which, state = f"Container {container['name']} of pod {pod_name}", container.get("state", {})
     waiting = state.get("waiting", {})
-    ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+    ended = last_ending(container)
     has_completed = state.get("terminated", {}).get("exitCode") == 0
     if waiting.get("reason") in IMAGE_TROUBLE:
         yield Problem("ImageUnavailable", f"{which} cannot get image {container['image']}: {waiting.get('message')}")
     elif waiting.get("reason") in CONTAINER_TROUBLE:
         yield Problem("ContainerFailing", f"{which} cannot start: {waiting.get('message')}")
     elif ended and not (container.get("ready") or has_completed):
-        previous = " --previous" if "running" in state else ""
-        advice = (
-            "Raise its memory limit in spec.template."
-            if ended.get("reason") == "OOMKilled"
-            else f"To see why: kubectl -n {pool.metadata.namespace} logs {pod_name} -c {container['name']}{previous}"
-        )
+        is_oom = ended.get("reason") == "OOMKilled"
+        advice = "Raise its memory limit in spec.template." if is_oom else _see_log(pool, pod_name, container)
         yield Problem(
             "ContainerFailing", f"{which} ended with code {ended['exitCode']} ({ended.get('reason')}). {advice}"
         )
@@ -64,8 +61,7 @@ def _companion_problems(pool: Pool, pod_name: str, container: Manifest) -> Itera
 
 def _explain_ending(pool: Pool, pod: Manifest, ended: Manifest) -> Problem:
     name, last_words = pod["metadata"]["name"], ended.get("message", "")
-    previous = " --previous" if "running" in worker_status(pod).get("state", {}) else ""
-    see_log = f"To see why: kubectl -n {pool.metadata.namespace} logs {name}{previous}"
+    see_log = _see_log(pool, name, worker_status(pod))
     had_started = flight_record.parse(last_words) is not None
 
     if is_death_by_jobs(pod):
@@ -84,6 +80,12 @@ def _explain_ending(pool: Pool, pod: Manifest, ended: Manifest) -> Problem:
         "WorkerFailing",
         f"The worker in pod {name} ended with code {ended['exitCode']} ({ended.get('reason')}). {see_log}",
     )
+
+
+def _see_log(pool: Pool, pod_name: str, container: Manifest) -> str:
+    which = "" if container["name"] == WORKER_CONTAINER else f" -c {container['name']}"
+    previous = " --previous" if "running" in container.get("state", {}) else ""
+    return f"To see why: kubectl -n {pool.metadata.namespace} logs {pod_name}{which}{previous}"
 
 
 def _cause(log: str) -> str:

@@ -17,7 +17,8 @@ INJECTED_IMAGE = "auto"
 # shell, which passes no signal on. Either would take jobs until it is killed. So this hook waits for the worker, and
 # signals it unless it is PID 1.
 #
-# - A worker of any release opens its flight record as soon as it hears SIGTERM. Its forks have it open too.
+# - The worker is the process that has the flight record open, and whose parent has not. It opens that file as soon as
+#   it can handle SIGTERM.
 # - A worker that runs as another user cannot be seen. Once its port listens, it is left to the kubelet's signal.
 # - A wrapper that catches SIGTERM (the bit 0x4000 of SigCgt) may exit on it, and so kill the jobs. The kubelet's signal
 #   comes only after the hook, which therefore lasts as long as the worker.
@@ -45,7 +46,7 @@ done
 
 
 def grace_period(spec: Spec) -> int:
-    """The template's, unless that is too short."""
+    """The template's grace period if that is long enough, and otherwise shutdownTimeout plus 20 s."""
     asked = _asked_grace_period(spec)
     return _shortest_grace_period(spec) + SPARE_SECONDS if asked is None or grace_problem(spec) else asked
 
@@ -63,7 +64,7 @@ def grace_problem(spec: Spec) -> Problem | None:
 
 
 def with_native_sidecars(pod: Manifest) -> Manifest:
-    """The kubelet stops ordinary containers all at once, but an init container that restarts only after them."""
+    """Turn sidecars into restarting init containers, which the kubelet stops only after the worker has drained."""
     worker, *others = pod["containers"]
     injected = [each for each in others if each.get("image") == INJECTED_IMAGE]
     sidecars = [each | {"restartPolicy": "Always"} for each in others if each not in injected]

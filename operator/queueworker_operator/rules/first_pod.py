@@ -1,7 +1,7 @@
-"""Every change of a pool's pods starts one, even in a pool at zero: it declares the schedules, and tries the image.
+"""After a change to the pod template, even a pool at zero starts one pod, to declare its schedules and test its image.
 
-Two labels on the Deployment remember its pod template, and whether that has had a ready pod. Unlike an annotation, a
-label does not start a new generation.
+Two labels on the Deployment hold a hash of the template, and whether a pod of it has been ready. They are not
+annotations, because changing one of those would raise the Deployment's generation.
 """
 
 import hashlib

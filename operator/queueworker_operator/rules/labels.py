@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 from queueworker_operator.pool import MANAGER, POOL_LABEL, Manifest, Pool
 
-# A deploy tool knows its objects by these, and prunes one that has them and is not among its manifests.
+# Never copied from the pool. Argo CD, Flux and the like delete objects that have these labels and are not in Git.
 TRACKING = (
     "*argoproj.io/*",
     "*.fluxcd.io/*",
@@ -16,18 +16,12 @@ TRACKING = (
     "skaffold.dev/*",
     "tanka.dev/*",
 )
-# These change with each release of a chart, also with one that has nothing new for the pods.
+# Not copied to pods. These change with every release of a chart, and would roll the pool each time.
 VERSIONS = ("helm.sh/chart", "chart", "app.kubernetes.io/version")
 
 
 def pod_selector(pool: Pool) -> Manifest:
     return {"matchLabels": {POOL_LABEL: pool.metadata.name}}
-
-
-def is_pod_of(pool: Pool, pod: Manifest) -> bool:
-    """Any pod can carry the pool's label, for example a copy made for debugging."""
-    replica_set = f"{pool.metadata.name}-{pod['metadata']['labels'].get('pod-template-hash')}"
-    return any(owner["name"] == replica_set for owner in pod["metadata"].get("ownerReferences", ()))
 
 
 def owned_metadata(pool: Pool, name: str) -> Manifest:

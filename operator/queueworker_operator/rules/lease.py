@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from queueworker_operator.pool import Manifest, timestamp
+from queueworker_operator.rules.pods import has_ended
 
 
 class Sighting(NamedTuple):
@@ -48,4 +49,4 @@ def released(lease: Manifest) -> Manifest:
 def may_be_running(pod: Manifest, now: datetime) -> bool:
     """A pod on a lost node stays in Terminating. Its deletionTimestamp is when its grace period ends."""
     killed_at = pod["metadata"].get("deletionTimestamp")
-    return pod["status"]["phase"] not in ("Succeeded", "Failed") and not (killed_at and killed_at < timestamp(now))
+    return not has_ended(pod) and not (killed_at and killed_at < timestamp(now))

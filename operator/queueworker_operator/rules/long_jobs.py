@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from queueworker.storage.figures.demand import Workload
 from queueworker_operator.pool import Manifest, Pool
-from queueworker_operator.rules.labels import is_pod_of
+from queueworker_operator.rules.pods import is_pod_of
 
 # Seconds. A job that is younger when its node is chosen still gets the pod's grace period.
 LONG_JOB = 60
@@ -12,7 +12,7 @@ SHIELD = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.
 
 
 def pods_with_long_jobs(pool: str, workloads: Iterable[Workload]) -> frozenset[str]:
-    """Their UIDs."""
+    """The UIDs of the pool's pods that have had a claim for more than LONG_JOB."""
     return frozenset(
         each.pod_uid
         for each in workloads
@@ -21,7 +21,7 @@ def pods_with_long_jobs(pool: str, workloads: Iterable[Workload]) -> frozenset[s
 
 
 def shield_changes(pool: Pool, pod: Manifest, with_long_jobs: Collection[str]) -> dict[str, str | None]:
-    """The annotations to set on the pod, and with None those to remove. One that the pool's template sets stays."""
+    """The annotations to change, with None for one to remove. Any that spec.template sets is left alone."""
     if not is_pod_of(pool, pod):
         return {}
     has, chosen = pod["metadata"].get("annotations", {}), pool.spec.template.get("metadata", {}).get("annotations", {})

@@ -22,7 +22,7 @@ class Oom(NamedTuple):
 
 
 def build_last_oom(pool: Pool, settled: Oom | None, figures: Figures) -> Manifest | None:
-    """The status is its own memory here: it outlasts the operator, the pod and the job."""
+    """The newest OOM that the status, the settler or the database knows. Only the status outlasts a restart."""
     last: Manifest | None = pool.status.get("lastOOM")
     for oom in settled, _failure(pool, figures):
         if oom and (last is None or timestamp(oom.time) > last["time"]):
@@ -47,14 +47,14 @@ def _failure(pool: Pool, figures: Figures) -> Oom | None:
     """Only the database knows of an OOM that the worker survived, as it does with the memory guard."""
     failure = figures.last_oom
     # Another pool, with another limit, may share the queue.
-    if failure is None or not _is_pod_of(pool, failure.worker or ""):
+    if failure is None or not _is_named_after(pool, failure.worker or ""):
         return None
     message = f"Job {failure.job_id} ({failure.job_name}) ran out of memory in pod {failure.worker}."
     return Oom(failure.at, str(pool.spec.memory), message)
 
 
-def _is_pod_of(pool: Pool, pod_name: str) -> bool:
-    """A pod has its pool's name and two suffixes. Kubernetes cuts what comes before the last to 58 characters."""
+def _is_named_after(pool: Pool, pod_name: str) -> bool:
+    """A pod is named like shop-7d9f8c6b5-x2k4q. Kubernetes cuts the part before the last suffix to 58 characters."""
     prefix = f"{pool.metadata.name}-"[:58]
     return pod_name.startswith(prefix) and pod_name.removeprefix(prefix).count("-") <= 1
 

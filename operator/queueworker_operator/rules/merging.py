@@ -1,6 +1,9 @@
 """Lay a user's pod template over ours, in the way that `kubectl patch` would."""
 
+import re
 from typing import Any
+
+from queueworker_operator.pool import Manifest
 
 # The lists in our template that a user adds to, and the field that identifies an item of each.
 MERGE_KEYS = {
@@ -14,6 +17,8 @@ MERGE_KEYS = {
 REPLACED_WHOLE = {"env", "volumes"}
 # What a probe or a lifecycle hook does.
 ACTIONS = {"exec", "grpc", "httpGet", "sleep", "tcpSocket"}
+# One variable's use of another, such as $(HOST). $$ is an escaped dollar sign, which starts no reference.
+REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 
 def merge(ours: Any, theirs: Any, field: str = "") -> Any:
@@ -40,3 +45,22 @@ def _merge_items(ours: list[Any], theirs: list[Any], field: str) -> list[Any]:
         else:
             items[position] = item if field in REPLACED_WHOLE else merge(items[position], item)
     return items
+
+
+def in_order_of_use(variables: list[Manifest]) -> list[Manifest]:
+    """Move each variable ahead of the first that refers to it. All others keep their order.
+
+    Merging puts the user's variables after ours, but the kubelet expands $(NAME) only if NAME comes earlier.
+    """
+    positions = {str(each.get("name")): position for position, each in enumerate(variables)}
+    ordered: dict[int, None] = {}
+    seen: set[int] = set()
+    stack = list(reversed(range(len(variables))))
+    while stack:
+        if (position := stack[-1]) in seen:
+            ordered.setdefault(stack.pop())
+            continue
+        seen.add(position)
+        used = (positions.get(name) for name in REFERENCE.findall(str(variables[position].get("value"))))
+        stack += reversed([each for each in used if each is not None and each not in seen])
+    return [variables[position] for position in ordered]

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from queueworker.storage.figures.demand import Workload
-from queueworker_operator.rules.seats import seats_for_queue
 
-# Until a queue's first run ends. The age of its running jobs soon corrects it upwards.
+# Seconds, for a queue in which no run has ended yet. If a running job is older, its age is used.
 ASSUMED_RUN_TIME = 1.0
+# Workers prefetch jobs that take fewer seconds than this, so a worker may claim more of them than it has seats.
+PREFETCHED_BELOW = 0.25
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Scaling:
 
     @property
     def horizon(self) -> float:
-        """The time in which every waiting job is to start. The rest of the target is for pods to come up."""
+        """Every waiting job should start within this time: half of targetWait. The other half is for pods to start."""
         return max(self.target_wait, 1.0) / 2
 
 
@@ -42,12 +43,12 @@ class Backlog:
     jobs: int = 0
     oldest_wait: float = 0.0
     run_time: float | None = None
-    unknown_jobs: int = 0  # besides, with a name that the pool's workers do not know
+    unknown_jobs: int = 0  # not in `jobs`, because the pool's workers do not know their names
 
 
 @dataclass(frozen=True)
 class Consumer:
-    """A pool, named as its workers name it."""
+    """A pool that takes jobs from a database. Its name is NAMESPACE/NAME, as in its workers' rows."""
 
     name: str
     queues: tuple[str, ...]
@@ -62,7 +63,10 @@ class Consumer:
 def needed_pods(
     pool: Consumer, backlogs: Mapping[str, Backlog], workloads: Sequence[Workload], pools: Sequence[Consumer] = ()
 ) -> int:
-    """Before the pool's limits. `workloads` and `pools` are all those of the database."""
+    """The pods needed now, without regard to minReplicas and maxReplicas.
+
+    `workloads` and `pools` cover the whole database, since other pools may take jobs from the same queues.
+    """
     scaling = pool.scaling
     own = [each for each in workloads if each.pool == pool.name]
     pods, overdue = _busy_pods(pool, backlogs, workloads), Fraction()
@@ -80,37 +84,37 @@ def needed_pods(
         if backlog.oldest_wait > scaling.target_wait:
             pods = max(pods, Fraction(1, seats))
 
-    # Seats cannot be repacked, so a pod with a long job stays, however empty it is otherwise.
+    # A running job cannot move to another pod, so each pod with a long job stays, even if its other seats are free.
     pinned = len({each.worker_id for each in own if max(each.ages) > scaling.horizon})
-    # Jobs that are overdue behind long ones prove the arithmetic wrong: the mean is of quicker jobs, or a job takes
-    # more than its seat, as an `alone` job does. Doubling finds the size in a few steps, whatever the cause.
+    # If jobs are overdue behind long ones, the estimate above was too low. The mean run time may be that of quicker
+    # jobs, or `alone` jobs may fill whole pods. So add up to as many pods again: 2, 4, 8 reaches any size quickly.
     relief = min(pinned, math.ceil(overdue))
-    # More pods would pass over unknown jobs too. One runs all the same, because its image may be newer and know them.
-    on_trial = any(backlogs[queue].unknown_jobs for queue in pool.queues)
-    return max(math.ceil(pods), pinned + relief, int(on_trial))
+    # Jobs with unknown names get one pod, in case a newer image knows them. More pods would not help.
+    has_unknown_jobs = any(backlogs[queue].unknown_jobs for queue in pool.queues)
+    return max(math.ceil(pods), pinned + relief, int(has_unknown_jobs))
 
 
 def _lacking_seats(backlog: Backlog, workloads: Sequence[Workload], horizon: float) -> float:
     """Seats to add to those that work on the queue, for all of its backlog to start within the horizon."""
     ages = [age for each in workloads for age in each.ages]
     run_time = max([ASSUMED_RUN_TIME, *ages]) if backlog.run_time is None else backlog.run_time
-    # A job that has outlasted the horizon may well do so again, so its seat is not counted on. Claims stand for
-    # seats here, because a claim of many jobs is mostly prefetched ones.
+    # Count on a seat becoming free only if its job is younger than the horizon. Each claim counts as one seat,
+    # because the other jobs of a claim are mostly prefetched.
     turning_over = sum(age <= horizon for age in ages)
-    slots_per_job = min(1.0, max(run_time, 1e-6) / horizon)
-    return max(0.0, (backlog.jobs + turning_over) * slots_per_job - turning_over)
+    seats_per_job = min(1.0, max(run_time, 1e-6) / horizon)
+    return max(0.0, (backlog.jobs + turning_over) * seats_per_job - turning_over)
 
 
 def _offered_seats(
     peer: Consumer, pool: Consumer, queue: str, backlogs: Mapping[str, Backlog], workloads: Sequence[Workload]
 ) -> int:
-    """What `pool` may leave to a peer on the same queue.
+    """How many seats `pool` can expect from `peer`, another pool on the same queue.
 
-    Pods that run anyway are used first. Then pools grow one after another, the shortest target first, so that one
-    job wakes one pool.
+    The peer's minReplicas always count, since those pods run anyway. Its maxReplicas count if it has the shorter
+    targetWait, because that pool grows first. So one job wakes one pool, and not all of them.
     """
     if backlogs[queue].oldest_wait > pool.scaling.target_wait:
-        return 0  # it has had its turn, and may be unable to start or to grow
+        return 0  # the peer has not taken these jobs in time, and may be unable to start or to grow
     goes_first = (peer.scaling.target_wait, peer.name) < (pool.scaling.target_wait, pool.name)
     pods = peer.scaling.max_replicas if goes_first else peer.scaling.min_replicas
     free_pods = max(Fraction(), pods - _busy_pods(peer, backlogs, workloads))
@@ -128,8 +132,24 @@ def _busy_pods(pool: Consumer, backlogs: Mapping[str, Backlog], workloads: Seque
 
 
 def _seats(pool: Consumer, queue: str, backlogs: Mapping[str, Backlog], workloads: Sequence[Workload]) -> int:
-    backlog = backlogs.get(queue, Backlog())
-    held = [each.jobs for each in workloads if each.pool == pool.name and each.queue == queue]
-    scaling = pool.scaling
-    overdue = backlog.oldest_wait > scaling.horizon
-    return seats_for_queue(scaling.seats, scaling.other_seats or scaling.seats, held, backlog.run_time, overdue=overdue)
+    """How many jobs of the queue one pod runs at once.
+
+    That can differ between plain and async jobs, and the database does not say which kind a queue holds. So this goes
+    by how many of them the pool's fullest pod has claimed.
+    """
+    backlog, scaling = backlogs.get(queue, Backlog()), pool.scaling
+    fewer, more = sorted([scaling.seats, scaling.other_seats or scaling.seats])
+    fullest = max((each.jobs for each in workloads if each.pool == pool.name and each.queue == queue), default=0)
+    if fullest > fewer and (backlog.run_time is None or backlog.run_time >= PREFETCHED_BELOW):
+        return more
+    if fullest == fewer and backlog.oldest_wait > scaling.horizon:  # a pod with more seats would have taken those jobs
+        return fewer
+    return scaling.seats
+
+
+def seats_of(concurrency: int, threads: int, async_concurrency: int) -> tuple[int, int]:
+    """A pod's seats for the kind of job (plain or async) that the pool probably runs, and for the other kind."""
+    fewer, more = sorted([concurrency * threads, concurrency * async_concurrency])
+    # A pool that raises only one setting is meant for that kind of job. If it raises both, too many pods is the
+    # smaller mistake.
+    return (more, fewer) if fewer == concurrency else (fewer, more)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from queueworker_operator.pool import SCHEMA_NOT_READY, Manifest, Pool, Problem
 from queueworker_operator.readings import DATABASE_UNAVAILABLE, Reading
 from queueworker_operator.rules.autoscaling import FALLBACK_AFTER, scaling_of
-from queueworker_operator.rules.deaths import worker_status
+from queueworker_operator.rules.pods import endings, staying, worker_status
 
 # A worker that has imported its app and reaches its database is ready within two readiness probes.
 TIME_TO_GET_READY = timedelta(seconds=10)
@@ -28,13 +28,13 @@ def readability(pool: Pool, reading: Reading | None) -> tuple[bool | None, str, 
 
 
 def database_fault(pool: Pool, reading: Reading | None, pods: Sequence[Manifest], now: datetime) -> Problem | None:
-    """An autoscaled pool cannot do without figures. Any other is at fault only if its workers are cut off as well."""
+    """The problem, if it makes the pool not Ready: always with autoscaling, or else if workers are cut off too."""
     if not isinstance(reading, Problem) or reading.reason == SCHEMA_NOT_READY:
         return None
     if scaling_of(pool.spec).is_autoscaled:
         return reading
-    staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    if any(worker_status(pod).get("ready") for pod in staying) or not any(_is_cut_off(pod, now) for pod in staying):
+    workers = [worker_status(pod) for pod in staying(pods)]
+    if any(worker.get("ready") for worker in workers) or not any(_is_cut_off(worker, now) for worker in workers):
         return None
     if reading.reason == DATABASE_UNAVAILABLE:
         return reading
@@ -42,11 +42,9 @@ def database_fault(pool: Pool, reading: Reading | None, pods: Sequence[Manifest]
     return Problem("WorkerFailing", f"No worker is ready, and the operator cannot check their database. {see_log}")
 
 
-def _is_cut_off(pod: Manifest, now: datetime) -> bool:
-    """Of a pod whose worker is not ready."""
-    worker = worker_status(pod)
-    endings = (worker.get(when, {}).get("terminated", {}) for when in ("state", "lastState"))
-    if any(ending.get("exitCode") == EXIT_FOR_DATABASE for ending in endings):
+def _is_cut_off(worker: Manifest, now: datetime) -> bool:
+    """Whether a worker that is not ready has exited over its database, or has had time enough to reach it."""
+    if any(ending.get("exitCode") == EXIT_FOR_DATABASE for ending in endings(worker)):
         return True
     started_at = worker.get("state", {}).get("running", {}).get("startedAt")
     return bool(worker.get("started") and started_at) and now - datetime.fromisoformat(started_at) > TIME_TO_GET_READY

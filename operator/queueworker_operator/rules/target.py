@@ -14,12 +14,12 @@ from queueworker_operator.pool import DatabaseSource, Pool, Problem, SecretKeyRe
 from queueworker_operator.readings import NEEDS_OWN_CONNECTION, OWN_CONNECTION_ADVICE, Unreadable
 from queueworker_operator.rules.worker_database import CLIENT_CERTIFICATE, CLIENT_KEY, Secrets, part_refs
 
-# Many of libpq's other parameters name files, which a pool's owner means in the worker's pod and not in this one.
+# Only these are passed on. Many others name files, and a tenant must not make the operator read its own.
 PARAMETERS = {
     *("host", "port", "dbname", "user", "password", "options", "target_session_attrs"),
     *("sslmode", "sslnegotiation", "sslsni", "ssl_min_protocol_version", "channel_binding"),
 }
-# The other methods prove who the process is, and not who wrote the DSN.
+# Other methods, such as GSSAPI, would log in with the operator's own identity and not the tenant's.
 PASSWORD_METHODS = {"none", "password", "md5", "scram-sha-256"}
 PUBLIC_AUTHORITIES = "system"
 LONGEST_NAME = 300
@@ -40,7 +40,7 @@ class Target:
     lookups: tuple[str, ...] = ()
     # The content of each file, by the libpq parameter that is to name it.
     files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)
-    # Of the first pool that named it.
+    # The namespace of the first pool that used this target. Large answers are limited by namespace.
     namespace: str = field(default="", compare=False)
 
     @property
@@ -52,7 +52,7 @@ class Target:
 
 
 def secret_names(database: DatabaseSource) -> list[str]:
-    """Of all the Secrets that `operator_target` reads."""
+    """The names of all the Secrets that `operator_target` reads."""
     refs = database.secret_key_ref, *part_refs(database).values(), database.ca_secret_key_ref
     names = [ref.name for ref in (*refs, database.operator_secret_key_ref) if ref]
     return list(dict.fromkeys(filter(None, [*names, database.client_certificate_secret_name])))

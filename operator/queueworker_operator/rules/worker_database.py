@@ -12,7 +12,7 @@ CA_DIRECTORY = "/etc/queueworker/database"
 CA_FILE = "ca.crt"
 CLIENT_DIRECTORY = "/etc/queueworker/database-client"
 CLIENT_CERTIFICATE, CLIENT_KEY = "tls.crt", "tls.key"
-# libpq refuses a key that everyone may read. Of one that root owns, as in a Secret's volume, it allows this mode.
+# libpq refuses a key that everyone may read. It accepts 0640 if root owns the file, as it does in a Secret's volume.
 KEY_MODE = 0o640
 ROOT_GROUP = 0
 
@@ -53,7 +53,7 @@ def database_variables(database: DatabaseSource) -> list[Manifest]:
 
 
 def certificate_files(pool: Pool) -> Manifest:
-    """A part of a pod template. The kubelet keeps the files current and libpq reads them for each connection."""
+    """The part of a pod template that mounts the certificates. A renewed one is used without a restart."""
     database = pool.spec.database
     variables: dict[str, str] = {}
     volumes: list[tuple[str, str, Manifest]] = []
