@@ -63,14 +63,22 @@ test-cgroup2: .venv/has-test ## Test the memory guard and the kernel's kills on 
 test-cluster: .venv/has-test ## Run the tests on a throwaway Kubernetes cluster
 	tests/cluster/run $(ARGS)
 
-chaos: .venv/has-test ## Run a million jobs through 500 random faults; CHAOS_SEED picks other ones
-	CHAOS_JOBS=1000000 CHAOS_FAULTS=500 $(BIN)/pytest tests/chaos -rP --show-capture=stdout $(ARGS)
+CHAOS_JOBS ?= 1000000
+CHAOS_FAULTS ?= 500
+chaos: .venv/has-test .venv/has-realistic ## Run a million jobs through 500 random faults; CHAOS_SEED picks other ones
+	CHAOS_APP=realistic CHAOS_JOBS=$(CHAOS_JOBS) CHAOS_FAULTS=$(CHAOS_FAULTS) \
+		$(BIN)/pytest tests/chaos/test_chaos.py -k every_promise --require-programs -rP --show-capture=stdout $(ARGS)
 
 chaos-cluster: .venv/has-test ## Run 100,000 jobs through 60 pod deletions, rollouts, OOMs and operator restarts
 	CHAOS_JOBS=100000 CHAOS_FAULTS=60 tests/cluster/run tests/cluster/test_chaos.py -rP --show-capture=stdout $(ARGS)
 
-soak: .venv/has-test ## Run a steady load for half an hour, and check that nothing keeps growing
-	$(BIN)/pytest tests/chaos/soak.py -rP --show-capture=stdout
+soak: .venv/has-test .venv/has-realistic ## Run a steady load for 30 minutes or SOAK_SECONDS; nothing may keep growing
+	$(BIN)/pytest tests/chaos/soak.py -rP --show-capture=stdout $(ARGS)
+
+# What tests/apps/realistic.py imports besides the `test` extra. No other test needs these.
+.venv/has-realistic: constraints.txt | .venv/has-test
+	$(BIN)/python $(INSTALL) boto3 pandas requests
+	@touch $@
 
 bench: build/bench/venv/installed ## Time QueueWorker beside other queues; ARGS name benchmarks
 	build/bench/venv/bin/python -m benchmarks $(ARGS)

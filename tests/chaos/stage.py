@@ -1,6 +1,7 @@
 """Workers, their links and a database, and the faults that can strike them."""
 
 import itertools
+import math
 import random
 import shutil
 import signal
@@ -13,43 +14,47 @@ from pathlib import Path
 import psutil
 
 from queueworker.embedded import EmbeddedPostgres
+from tests.chaos.faults import ENDS_THE_WORKER, LEASE, Fault
+from tests.chaos.fleets import FORKED_WHOLE, Kind
 from tests.chaos.ledger import Identity, Run, read_runs
 from tests.chaos.load import Load
-from tests.chaos.losses import Loss, compare, recent_jobs
+from tests.chaos.losses import compare, recent_jobs
 from tests.support.failovers import Standby
+from tests.support.pgbouncer import start_pgbouncer
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
 from tests.support.workers import Commands, Worker
+from tests.upgrades.releases import THIS, Release
 
-LEASE = 5
-
-
-@dataclass
-class Fault:
-    kind: str
-    worker: str | None  # None: it struck the database
-    began: float
-    ended: float
-    pid: int | None = None
-    loss: Loss | None = None
+WHOLE_WORKER_FAULTS = ["kill", "kill supervisor", "stop", "freeze", "cut", "refuse", "hang"]
+PROCESS_FAULTS = ["kill process", "freeze process"]
 
 
 @dataclass
 class Seat:
-    """A worker's place. When it exits, the next one starts with the same flags and link."""
+    """A worker's place. When it exits, the next one of its kind starts on the same link."""
 
-    flags: dict[str, object]
+    kind: Kind
     link: Proxy
+    release: Release = THIS  # that its worker should have
     name: str = ""
     worker: Worker | None = None
+    is_up: bool = False  # its worker has imported the app and taken a lease
     struck_until: float = 0
+
+    @property
+    def can_be_struck(self) -> bool:
+        return self.struck_until < time.monotonic() and self.worker.running
 
 
 class Stage:
-    def __init__(self, primary: EmbeddedPostgres, commands: Commands, folder: Path, seed: int) -> None:
+    def __init__(
+        self, primary: EmbeddedPostgres, commands: Commands, folder: Path, fleet: list[Kind], seed: int
+    ) -> None:
         self.faults: list[Fault] = []
         self.threaded: set[str] = set()  # the workers whose plain jobs share processes
+        self.releases: dict[str, Release] = {}  # by worker
         self.ledger = folder / "chaos-ledger"
         self.ledger.touch()
         self._random = random.Random(seed)
@@ -61,10 +66,11 @@ class Stage:
         self._folder = folder
         self._server, self.sql = primary, Sql(primary.dsn)
 
+        self._links_to_the_server: list[Proxy] = []
         self.producer_link = self._link()
-        kinds = [{"queues": "default", "concurrency": 3}] * 2 + [{"queues": "default", "concurrency": 2, "threads": 4}]
-        kinds += [{"queues": "io", "async_concurrency": 20}]
-        self.seats = [Seat(flags, self._link()) for flags in kinds]
+        self.seats = [
+            Seat(kind, self._link_through_pgbouncer() if kind.behind_pgbouncer else self._link()) for kind in fleet
+        ]
 
     def close(self) -> None:
         self.sql.close()
@@ -75,38 +81,53 @@ class Stage:
             return read_runs(lines)
 
     def tend(self) -> None:
-        """End the faults whose time is up, and replace workers that have exited."""
+        """End the faults whose time is up, stop workers of an old release, and replace those that have exited."""
         for cure in [cure for cure in self._cures if cure[0] <= time.monotonic()]:
             self._cures.remove(cure)
             cure[1]()
         for seat in self.seats:
             if seat.worker is None or not seat.worker.running:
-                struck = any(
-                    f.worker == seat.name and f.kind in ("kill", "kill supervisor", "stop") for f in self.faults
-                )
-                assert seat.worker is None or struck, f"{seat.name} exited by itself:\n{seat.worker.output[-3000:]}"
-                seat.name = next(self._names)
-                if "threads" in seat.flags:
-                    self.threaded.add(seat.name)
-                env = {
-                    "QUEUEWORKER_DSN": seat.link.dsn,
-                    "QUEUEWORKER_POD_NAME": seat.name,
-                    "CHAOS_LEDGER": str(self.ledger),
-                }
-                flags = {"lease": LEASE, "memory": "300Mi", "shutdown_timeout": 1, "keep_succeeded": "1d", **seat.flags}
-                seat.worker = self._commands.start("work", "tests.apps.chaos:app", env=env, **flags)
+                self._start_worker(seat)
+            elif self.releases[seat.name] != seat.release and seat.can_be_struck:
+                self.strike_worker(seat, "stop", 0)
+                seat.struck_until = math.inf
 
-    def strike(self) -> bool:
-        """One random fault. Returns False if every worker is still suffering from its last."""
+    def _start_worker(self, seat: Seat) -> None:
+        struck = any(fault.worker == seat.name and fault.kind in ENDS_THE_WORKER for fault in self.faults)
+        assert seat.worker is None or struck, f"{seat.name} exited by itself:\n{seat.worker.output[-3000:]}"
+        kind, seat.name, seat.is_up = seat.kind, next(self._names), False
+        if seat.struck_until == math.inf:
+            seat.struck_until = 0
+        self.releases[seat.name] = seat.release
+        if "threads" in kind.flags:
+            self.threaded.add(seat.name)
+        env = seat.release.env(seat.link.dsn) | kind.env(seat.name, seat.link.dsn, self.ledger)
+        flags = {"lease": LEASE, "memory": f"{kind.memory_mib}Mi", "shutdown_timeout": 1, "keep_succeeded": "1d"}
+        seat.worker = self._commands.start("work", f"tests.apps.{kind.app}:app", env=env, **flags, **kind.flags)
+
+    def wait_for_workers(self, *, but: int = 0) -> None:
+        """Until all are up but that many. A large app takes seconds to start, and faults would find nobody at work."""
+
+        def enough_are_up() -> bool:
+            self.tend()
+            known = {name for (name,) in self.sql.rows("SELECT name FROM queueworker.worker")}
+            for seat in self.seats:
+                if not seat.is_up and seat.name in known:
+                    seat.is_up = True
+                    assert (FORKED_WHOLE in seat.worker.output) == seat.kind.forks_whole, seat.worker.output
+            return sum(not seat.is_up or self.releases[seat.name] != seat.release for seat in self.seats) <= but
+
+        wait_until(enough_are_up, "the workers to start", timeout=180)
+
+    def strike(self) -> None:
+        """One random fault. If every worker is still suffering from its last, it waits for one to recover."""
         if self._random.random() < 0.04:
-            return self._crash_database()
-        seats = [seat for seat in self.seats if seat.struck_until < time.monotonic() and seat.worker.running]
-        if not seats:
-            return False
-        kinds = ["kill", "kill supervisor", "stop", "freeze", "kill process", "freeze process", "cut", "refuse", "hang"]
-        seconds = self._random.choice([0.3, 1, 2, LEASE + 2])
-        self.strike_worker(self._random.choice(seats), self._random.choice(kinds), seconds)
-        return True
+            self._crash_database()
+            return
+        seats = wait_until(lambda: self.tend() or [s for s in self.seats if s.can_be_struck], "a worker to strike")
+        seat = self._random.choice(seats)
+        kind = self._random.choice(WHOLE_WORKER_FAULTS + PROCESS_FAULTS if seat.is_up else WHOLE_WORKER_FAULTS)
+        self.strike_worker(seat, kind, seconds=self._random.choice([0.3, 1, 2, LEASE + 2]))
 
     def strike_worker(self, seat: Seat, kind: str, seconds: float) -> None:
         worker, link, cure, pid = seat.worker, seat.link, None, None
@@ -188,27 +209,28 @@ class Stage:
     def _switch_to(self, standby: Standby) -> None:
         self.sql.close()
         self._server, self.sql = standby.server, standby.sql
-        for link in (self.producer_link, *(seat.link for seat in self.seats)):
+        for link in self._links_to_the_server:
             link.target = self._server.dsn
 
     def _let_pass(self, seconds: float) -> None:
         time.sleep(seconds)
         self.tend()
 
-    def wait_for_workers(self) -> None:
-        live = "SELECT count(*) FROM queueworker.worker WHERE expires_at > now()"
-        wait_until(lambda: self.tend() or self.sql.value(live) >= len(self.seats), "the workers to start")
-
-    def _crash_database(self) -> bool:
+    def _crash_database(self) -> None:
         began = time.monotonic()
         self.sql.close()
         self._server.stop(crash=True)
         self._server.start()
         self.faults.append(Fault("crash", None, began, time.monotonic()))
-        return True
 
     def _link(self) -> Proxy:
-        return self._stack.enter_context(closing(Proxy(self._server.dsn)))
+        self._links_to_the_server.append(link := self._stack.enter_context(closing(Proxy(self._server.dsn))))
+        return link
+
+    def _link_through_pgbouncer(self) -> Proxy:
+        """By default PgBouncer stays away from a server for 15 s after a failed login, which is longer than LEASE."""
+        pooler = start_pgbouncer(self._commands, self._folder, self._link().dsn, pool_size=10, server_login_retry=0.2)
+        return self._stack.enter_context(closing(Proxy(pooler)))
 
 
 def _signal(process: psutil.Process, number: int) -> None:

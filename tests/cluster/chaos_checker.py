@@ -1,12 +1,13 @@
 """The checker of tests/chaos, with what each of a cluster's faults excuses."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
-from tests.chaos.checker import Checker
+from tests.chaos.checker import RETRIES_ASKED_FOR, Checker
+from tests.chaos.faults import Fault
+from tests.chaos.history import read_history
 from tests.chaos.ledger import Run
 from tests.chaos.load import Load
-from tests.chaos.stage import Fault
 from tests.cluster.chaos_stage import ClusterStage
 
 # Results are committed within 50 ms, but not on a machine that also starts pods all the time.
@@ -17,38 +18,37 @@ class ClusterChecker(Checker):
     """Make it once the pools are ready, because their pods show which others a rollout has replaced."""
 
     def __init__(self, stage: ClusterStage, load: Load) -> None:
-        super().__init__(stage, load)
+        super().__init__(history := read_history(stage, load))
+        self._sql = stage.sql
         self._staying = stage.staying_pods()
-        self._hogs = self._runs_of("hog")
+        self._hogs = history.kept_runs(*history.named("hog"))
         self._last_line: dict[str, float] = {}
         self._lives: dict[str, list[str]] = defaultdict(list)
-        for run in sorted((run for runs in self.runs.values() for run in runs), key=lambda run: run.end or run.start):
+        for run in sorted(history.kept_runs(*history.jobs.values()), key=lambda run: run.end or run.start):
             if run.life not in self._last_line:
                 self._lives[run.worker].append(run.life)
             self._last_line[run.life] = run.end or run.start
-        self._faults = [*self._faults, *self._consequences()]
+        history.faults += list(self._consequences())
 
     def problems(self) -> list[str]:
         return [*super().problems(), *self._deaths(), *self._costs()]
-
-    def summary(self) -> str:
-        outcomes = Counter(outcome for (outcome,) in self._sql.rows("SELECT outcome FROM queueworker.runs"))
-        return f"{super().summary()}\nunsuccessful runs: {dict(outcomes)}"
 
     def _consequences(self) -> Iterator[Fault]:
         """Which pod a hog or a rollout strikes is known only afterwards."""
         ooms = {hog.life: Fault("oom", hog.worker, hog.start, self._last_line[hog.life]) for hog in self._hogs}
         yield from ooms.values()
         current = {_replica_set(pod) for pod in self._staying}
-        rolled = {fault.worker for fault in self._faults if fault.kind == "rollout"}
-        for pod in ({job.worker for job in self._rows if job.worker} | self._lives.keys()) - self._staying:
+        rolled = {fault.worker for fault in self.history.faults if fault.kind == "rollout"}
+        for pod in (
+            {job.worker for job in self.history.jobs.values() if job.worker} | self._lives.keys()
+        ) - self._staying:
             if _replica_set(pod) not in current and pod.split("-")[0] in rolled:
                 yield Fault("rolled away", pod, 0, 0)
             elif sum(oom.worker == pod for oom in ooms.values()) > 1:
                 yield Fault("replaced in back-off", pod, 0, 0)
 
     def _pods(self, *kinds: str) -> set[str | None]:
-        return {fault.worker for fault in self._faults if fault.kind in kinds}
+        return {fault.worker for fault in self.history.faults if fault.kind in kinds}
 
     def _stopped_pods(self) -> set[str | None]:
         return self._pods("delete", "force delete", "rolled away", "replaced in back-off")
@@ -64,7 +64,7 @@ class ClusterChecker(Checker):
 
     def _may_have_gone_unsettled(self, hog: Run) -> bool:
         """Its own OOM ends a hog, unless the operator was away or the runtime gave another reason for the death."""
-        restarts = [fault for fault in self._faults if fault.kind == "restart operator"]
+        restarts = [fault for fault in self.history.faults if fault.kind == "restart operator"]
         if any(fault.began - SLACK < hog.start < fault.ended for fault in restarts):
             return True
         lost = """
@@ -82,8 +82,9 @@ class ClusterChecker(Checker):
 
     def _costs(self) -> Iterator[str]:
         """No fault costs a bystander a try, and a pod that is given time to stop hands its jobs back itself."""
-        charged = self._sql.rows("SELECT id, name FROM queueworker.jobs WHERE attempts > 1 + (name = 'released')::int")
-        yield from (f"charged a try: {job}" for job in charged)
+        for job in self.history.jobs.values():
+            if job.attempts > 1 + RETRIES_ASKED_FOR.get(job.name, 0):
+                yield f"charged a try: {job}"
         killed = self._pods("force delete", "oom")
         lost = self._sql.rows("SELECT job_id, worker FROM queueworker.runs WHERE outcome = 'worker_lost'")
         yield from (f"left to its lease: {run}" for run in lost if run.worker not in killed)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator
 
 from tests.apps import chaos as jobs
+from tests.chaos.faults import Fault
 from tests.chaos.ledger import Identity, Run, read_runs
 from tests.chaos.load import Load
-from tests.chaos.stage import Fault
 from tests.cluster.cluster import OPERATOR, Manifest, Namespace, Operator
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until

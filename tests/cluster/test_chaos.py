@@ -23,12 +23,12 @@ SECONDS_BETWEEN_LOADS = 1
 def test_every_promise_holds_while_pods_are_deleted_rolled_and_run_out_of_memory(
     shop: Namespace, operator: Operator, sql: Sql, load_app
 ) -> None:
-    jobs, load = load_app("chaos"), Load(SEED)
+    load_app("chaos")
+    load = Load(SEED)
     stage = ClusterStage(shop, operator, sql, load, SEED)
     stage.start()
 
-    # The mixed load alone comes too slowly to reach the rate limit.
-    load.add_these(*(jobs.rated.prepare() for _ in range(2 * jobs.RATE_PER_SECOND * FAULTS)))
+    load.fill_the_rate(seconds=2 * FAULTS)
     for _ in range(FAULTS):
         for _ in range(LOADS_PER_FAULT):
             time.sleep(SECONDS_BETWEEN_LOADS)
@@ -42,5 +42,5 @@ def test_every_promise_holds_while_pods_are_deleted_rolled_and_run_out_of_memory
     checker = ClusterChecker(stage, load)
     print(checker.summary())
     assert not (problems := checker.problems()), "\n".join(problems[:100])
-    assert any(job.failure_reason == "oom_killed" for job in checker.jobs.values())
+    assert any(job.failure_reason == "oom_killed" for job in checker.history.jobs.values())
     assert "Traceback" not in operator.log()

@@ -12,11 +12,12 @@ from tests.support.workers import Commands, free_port
 
 
 def start_pgbouncer(
-    commands: Commands, directory: Path, target: str, *, pool_size: int, mode: str = "transaction"
+    commands: Commands, directory: Path, target: str, *, pool_size: int, mode: str = "transaction", **settings: object
 ) -> str:
     """Return the DSN that reaches `target` through it. It ends with the test's other commands."""
     url, port = urlsplit(target), free_port()
     config = directory / "pgbouncer.ini"
+    more = "\n".join(f"{name} = {value}" for name, value in settings.items())
     config.write_text(f"""\
 [databases]
 * = host={url.hostname} port={url.port}
@@ -28,6 +29,7 @@ auth_type = scram-sha-256
 auth_file = {directory / "users.txt"}
 pool_mode = {mode}
 default_pool_size = {pool_size}
+{more}
 """)
     (directory / "users.txt").write_text(f'"{url.username}" "{url.password}"\n')
     # It refuses to run as root, and reads both files before it changes user.
