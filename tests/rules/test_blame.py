@@ -49,13 +49,15 @@ def test_a_small_job_on_a_node_that_ran_out_goes_back_free_even_from_an_isolatio
     assert "the node may have run out" in after.error
 
 
-def test_a_job_that_a_visitor_pushed_over_is_not_blamed_however_often():
-    state = MemoryState(256 * MIB, 244 * MIB, 9 * MIB, (RunningJob(1, 30 * MIB, 215 * MIB),), visitors=9 * MIB)
+# The runtime's own process, which enters the container ahead of the command, is the smaller one.
+@pytest.mark.parametrize(("visitors", "size"), [(9 * MIB, "9Mi"), (620 * 1024, "1Mi")])
+def test_a_job_that_a_visitor_pushed_over_is_not_blamed_however_often(visitors, size):
+    state = MemoryState(256 * MIB, 244 * MIB, visitors, (RunningJob(1, 30 * MIB, 215 * MIB),), visitors=visitors)
 
     after = decide(ClaimedJob(1, 1, "big", "default", losses=2, isolate=True), judge(state, 1, "pod a"), Policy())
 
     assert (after.failure_reason, after.attempts, after.losses) == (None, 0, 2)
-    assert "9Mi went to a command that was run in the container" in after.error
+    assert f"{size} went to a command that was run in the container" in after.error
 
 
 def test_a_record_of_the_first_release_still_convicts_its_hog():

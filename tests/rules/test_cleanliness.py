@@ -8,7 +8,7 @@ import pytest
 from queueworker.rules import flight_record
 from queueworker.rules.job import ClaimedJob
 from queueworker.runtime.ipc.flight_recorder import FlightRecorder
-from queueworker.runtime.supervisor import cleanliness
+from queueworker.runtime.supervisor import cleanliness, leftovers
 from queueworker.runtime.supervisor.leftovers import Programs, Volumes, files_at_first_start
 from queueworker.runtime.supervisor.memory import Cgroup
 from queueworker.runtime.supervisor.memory_gauge import MemoryGauge
@@ -27,8 +27,8 @@ class Container:
         (folder / "memory.max").write_text(str(256 * MIB))
         self.hold_files(0)
         monkeypatch.setattr(cleanliness, "monotonic", lambda: self.now)
-        monkeypatch.setattr(cleanliness, "other_programs", lambda *_: self.programs)
-        monkeypatch.setattr(cleanliness, "files_at_first_start", lambda *given: files_at_first_start(*given, folder))
+        monkeypatch.setattr(leftovers, "other_programs", lambda *_: self.programs)
+        monkeypatch.setattr(leftovers, "files_at_first_start", lambda *given: files_at_first_start(*given, folder))
         monkeypatch.setattr(Volumes, "in_memory", lambda _: self.files)
 
     def hold_files(self, megabytes):
@@ -74,11 +74,12 @@ def test_a_worker_gives_way_if_files_stay_that_an_isolation_run_waits_for(contai
     assert container.asks_for_a_new_pod
 
 
+@pytest.mark.parametrize("megabytes", [10, 50])
 @pytest.mark.parametrize("leaves", [True, False])
-def test_an_isolation_run_waits_for_a_visitor_but_not_for_ever(container, leaves):
+def test_an_isolation_run_waits_for_a_visitor_but_not_for_ever(container, leaves, megabytes):
     worker = container.start_worker()
     worker.note_handover()
-    container.programs = Programs(visitors=50 * MIB)
+    container.programs = Programs(visitors=megabytes * MIB)
     assert (container.admits_after(0), container.admits_after(20), worker.problem) == (False, False, None)
 
     container.programs = Programs() if leaves else container.programs
@@ -86,13 +87,17 @@ def test_an_isolation_run_waits_for_a_visitor_but_not_for_ever(container, leaves
     assert (container.admits_after(20), container.asks_for_a_new_pod) == (leaves, not leaves)
 
 
-def test_a_small_visitor_that_stays_does_not_excuse_every_isolation_run(container):
+def test_a_small_visitor_that_stays_neither_excuses_an_isolation_run_nor_takes_its_room(container):
     worker = container.start_worker()
     container.programs = Programs(visitors=5 * MIB)
 
     assert container.admits_after(0)
-    worker.measure_visitors()
-    assert worker.visitors == 0
+    worker.leftovers.measure_programs()
+    assert (worker.leftovers.visitors, worker.leftovers.tolerated) == (0, 5 * MIB)
+
+    container.programs = Programs()
+    worker.leftovers.measure_programs()
+    assert worker.leftovers.tolerated == 0
 
 
 def test_a_new_pod_is_never_given_up_before_its_first_job(container):
@@ -125,7 +130,7 @@ def test_a_restarted_container_knows_the_files_of_its_predecessor_from_those_tha
 
     worker = container.start_worker()
 
-    assert (worker.inherited, container.admits_after(0)) == (64 * MIB, False)
+    assert (worker.leftovers.inherited, container.admits_after(0)) == (64 * MIB, False)
 
 
 @pytest.mark.parametrize(("biggest_use", "is_kept"), [(100, True), (195, False)])
@@ -141,11 +146,12 @@ def test_a_cache_in_memory_costs_the_pod_only_if_its_jobs_no_longer_fit(containe
 
 
 def test_a_worker_that_shares_its_cgroup_with_other_programs_never_gives_way(container):
-    container.programs = Programs(others=20 * MIB)
+    container.programs = Programs(visitors=5 * MIB, others=20 * MIB)
     container.start_worker(pod_uid=None).note_handover()
     container.hold_files(64)
 
     assert container.admits_after(0)
+    assert container.worker.leftovers.visitors == 0  # or the one from the start would excuse every job for ever
 
 
 def test_only_the_empty_dirs_of_a_pod_count_as_its_disk(tmp_path):

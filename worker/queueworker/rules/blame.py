@@ -7,11 +7,13 @@ from queueworker.units import MIB, format_size
 
 # The share of the limit at which the guard acts: as late as sampling allows, so that a job may use what it was given.
 GUARD_AT = 0.95
-# Shares of the limit. With more than this in other hands, the biggest job might have fitted a clean worker.
+# Shares of the limit. If others hold more than this, the biggest job might have fitted a clean worker.
 CLEAN_BELOW = 1 / 20  # memory that no running job owns
 _SMALL_NEIGHBOURS = 1 / 8  # the growth of all other jobs
 _FAR_FROM_THE_LIMIT = 1 / 2
-NOTICEABLE = 2 * MIB  # more than a shell takes
+# An isolation run may begin beside visitors of this size, such as a shell that was left open. The guard then acts that
+# much later, so that the job has all its room. It is half of what the guard leaves free.
+_SMALL_VISITORS = (1 - GUARD_AT) / 2
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,15 @@ class MemoryState:
     leftover: int  # use above that of a fresh worker which no running job accounts for
     running: tuple[RunningJob, ...]
     complete: bool = True  # False: more jobs may have been running
-    visitors: int = 0  # the part of `leftover` that commands took which were run in the container from outside
+    visitors: int = 0  # the part of `leftover` in commands that were run from outside, as by `kubectl exec`
 
 
 def is_clean(leftover: int, limit: int) -> bool:
     return leftover <= limit * CLEAN_BELOW
+
+
+def can_tolerate(visitors: int, limit: int) -> bool:
+    return visitors <= limit * _SMALL_VISITORS
 
 
 def culprit(state: MemoryState) -> int | None:
@@ -52,7 +58,7 @@ def culprit(state: MemoryState) -> int | None:
     # After a failover, a new job can have the id of one that is still running.
     if not hog or not state.limit or sum(job.id == hog.id for job in state.running) > 1:
         return None
-    if state.visitors >= NOTICEABLE:  # a job that only just fits needs no more to be pushed over
+    if state.visitors:  # however small: a job that only just fits is pushed over by 600 KiB
         return None
     neighbours = sum(job.growth for job in state.running) - hog.growth
     fresh = max(0, state.used - state.leftover - neighbours - hog.growth)
@@ -75,8 +81,9 @@ def judge(state: MemoryState, job_id: int, worker: str) -> Run:
         return Run(Outcome.NOT_STARTED, facts)
     if guilty is not None:
         return Run(Outcome.INTERRUPTED, f"{facts} Job {guilty} was the cause.", peak_memory=peak)
-    if state.visitors >= NOTICEABLE:
-        facts += f" Of that, {format_size(state.visitors)} went to a command that was run in the container."
+    if state.visitors:
+        size = format_size(max(state.visitors, MIB))
+        facts += f" Of that, {size} went to a command that was run in the container."
         return Run(Outcome.OOM_SUSPECT, facts, peak_memory=peak, guilty=False)
     if state.limit and not is_clean(state.leftover, state.limit):
         facts += f" {format_size(state.leftover)} could not be traced to a running job."

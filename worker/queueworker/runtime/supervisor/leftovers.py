@@ -9,8 +9,71 @@ from typing import NamedTuple
 
 from queueworker.runtime import procfs
 from queueworker.runtime.supervisor.memory import Cgroup
+from queueworker.units import MIB
 
+NOTICEABLE = 2 * MIB  # more than a shell takes
 _MOST_FILES = 1000
+
+
+class Leftovers:
+    """How far files in memory and other programs have grown since the worker began. Until `begin`, all are 0."""
+
+    def __init__(self, cgroup: Cgroup, template_pid: int, pod_uid: str | None) -> None:
+        self.counted = False  # not in a cgroup that is shared with other programs, where they say nothing about us
+        self.files = 0
+        self.visitors = 0  # without those that are `tolerated`
+        self.tolerated = 0  # visitors that an isolation run has begun beside, for as long as they stay
+        self.volumes = Volumes() if pod_uid else None
+        self._cgroup, self._template_pid, self._pod_uid = cgroup, template_pid, pod_uid
+        self._base = _Base()
+
+    @property
+    def inherited(self) -> int:
+        """The part of `files` that an earlier worker of the pod left."""
+        return min(self._base.inherited, self.files)
+
+    def begin(self) -> bool:
+        """Take the first readings. Returns whether an earlier worker has run in this pod."""
+        visitors, others = other_programs(self._cgroup, self._template_pid)
+        self.counted = bool(self._pod_uid) or others < NOTICEABLE
+        self.visitors = visitors if self.counted else 0
+        files = self._files_in_memory()
+        earlier = files_at_first_start(self._pod_uid, files) if self._pod_uid else None
+        first = files if earlier is None else earlier
+        self._base = _Base(first, max(0, files - first), self._cgroup.shared(), others)
+        return earlier is not None
+
+    def measure_files(self) -> None:
+        if self.counted:
+            self.files = max(0, self._files_in_memory() - self._base.files)
+
+    def measure_programs(self) -> "Programs":
+        """Update `visitors`. Returns all visitors, and the growth of the other programs."""
+        if not self.counted:
+            return Programs()
+        visitors, others = other_programs(self._cgroup, self._template_pid)
+        self.tolerated = min(self.tolerated, visitors)
+        self.visitors = visitors - self.tolerated
+        return Programs(visitors, max(0, others - self._base.others))
+
+    def tolerate_visitors(self) -> None:
+        self.tolerated, self.visitors = self.tolerated + self.visitors, 0
+
+    def files_and_segments(self) -> int:
+        """`files`, or more if there is shared memory that is in no volume, such as System V's segments."""
+        return max(self.files, self._cgroup.shared() - self._base.shared)
+
+    def _files_in_memory(self) -> int:
+        return self.volumes.in_memory() if self.volumes else self._cgroup.shared()
+
+
+class _Base(NamedTuple):
+    """What was there when the worker began."""
+
+    files: int = 0  # in a pod, when its first worker began
+    inherited: int = 0  # the files that earlier workers of the pod have added to those
+    shared: int = 0
+    others: int = 0
 
 
 class Volumes:

@@ -71,9 +71,9 @@ class Cgroup:
 class ProcessMeter:
     """The memory of a job process and its subprocesses, with each page counted once.
 
-    `measure` takes microseconds, but sees only resident sizes. These do not change when a process copies a page that
-    it inherited, and a fork has all of its parent's. So it keeps count of how far off it may be, in `doubt`, and the
-    slow and exact `weigh` clears that.
+    `measure` takes microseconds, but sees only resident sizes, which mislead in two ways. They do not grow when a
+    process writes to a page that it inherited, and a fork's size includes all that it shares with its parent.
+    So `doubt` counts the bytes by which `size` may be wrong. `weigh` is slow and exact, and sets `doubt` to 0.
     """
 
     def __init__(self, pid: int) -> None:
@@ -122,7 +122,7 @@ class ProcessMeter:
                 subprocess.own = _own(procfs.shares(pid), of_template)
                 own += subprocess.own
             size = max(self.inherited + own, self._resident)
-            if self.doubt and size > self.size:  # earlier jobs made their part of the copies
+            if self.doubt and size > self.size:  # pages that earlier jobs copied are not this job's growth
                 self.size_at_start += (size - self.size) * min(self._doubt_at_start, self.doubt) // self.doubt
             self.size, self._shared = size, max(0, self._resident - shares.private)
         self.doubt = self._doubt_at_start = 0
@@ -185,7 +185,7 @@ def _own(shares: procfs.Shares, of_template: int | None) -> int:
 
 
 def find_subprocesses(meters: Collection[ProcessMeter]) -> None:
-    """The group has those whose parent has died, and the tree those that have started a session of their own."""
+    """Look among descendants and in the process group: an orphan is only in the group, and a new session leaves it."""
     groups = {meter.pid: set(procfs.descendants(meter.pid)) for meter in meters}
     with suppress(FileNotFoundError):
         for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208

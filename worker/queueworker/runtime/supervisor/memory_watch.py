@@ -51,6 +51,7 @@ class MemoryWatch:
         self._cgroup = cgroup
         self._gauge = MemoryGauge(cgroup, limit, template_pid)
         self.cleanliness = Cleanliness(cgroup, self._gauge, flight_recorder, template_pid, pod_uid)
+        self._leftovers = self.cleanliness.leftovers
         self._guard = guard and self._gauge.works
         self._worker = worker
         self._fresh = self._fresh_processes = self._process_cost = 0  # known once the worker has started
@@ -72,13 +73,13 @@ class MemoryWatch:
 
     @property
     def near_limit(self) -> bool:
-        """Also without the guard, since the flight record has to show who grew."""
+        """Whether to sample more often. That holds without the guard too, so that the flight record shows who grew."""
         return 0 < self.limit * 0.7 < self.used
 
     def may_start(self, wanted: int) -> int:
         """How many more processes may be started now. Raises during the worker's start if they cannot all fit.
 
-        Later the worker may always have as many as it started with. Only successors beyond those need room.
+        Once it has started, it may always have as many as it began with. Only successors beyond those need room.
         """
         if wanted <= 0 or not (self._guard and self.limit):
             return max(wanted, 0)
@@ -99,7 +100,7 @@ class MemoryWatch:
         self._gauge.weigh_base()
         self._weigh_new_processes()
         self.cleanliness.begin()
-        self._fresh, self._fresh_processes = max(self.used - self.cleanliness.visitors, 1), len(self._meters())
+        self._fresh, self._fresh_processes = max(self.used - self._leftovers.visitors, 1), len(self._meters())
         if self._guard and self._gauge.is_full(self._fresh):
             raise self._too_small(f"uses {format_size(self._fresh)}")
 
@@ -137,6 +138,7 @@ class MemoryWatch:
         return slot.meter.size_at_start if slot.meter.job_id in slot.peaks else 0
 
     def is_unlisted(self, slot: Slot) -> bool:
+        """Whether the flight record lacks jobs of this slot. It has one entry for each of the first few processes."""
         return not self._flight_recorder.lists(slot.entry) or len(slot.shared_since) > 1
 
     def note_handover(self, slot: Slot) -> None:
@@ -151,9 +153,12 @@ class MemoryWatch:
         return monotonic() - self._oom_killed_at < _OOM_KILL_MEMORY
 
     def verdict(self, how: str) -> Verdict:
-        self.cleanliness.measure_visitors()
+        # A visitor may have come since the last look, or have left since the memory was measured.
+        visitors = self._leftovers.visitors
+        self._leftovers.measure_programs()
+        visitors = max(visitors, self._leftovers.visitors)
         # Not complete: a job can begin between now and the kill.
-        state = dataclasses.replace(self._state(self._slots), complete=False)
+        state = dataclasses.replace(self._state(self._slots), complete=False, visitors=visitors)
 
         def judge(job: ClaimedJob) -> Run:
             run = blame.judge(state, job.id, self._worker)
@@ -196,10 +201,10 @@ class MemoryWatch:
             log.info("the memory limit is now %s", format_size(self.limit) if self.limit else "not set")
 
     def _look_closer(self, lasting: list[ProcessMeter], now: float) -> None:
-        """The slow readings, which are not worth it for jobs so quick that no sample has seen them before."""
+        """Take the slow readings. They are only worth it for jobs that have lasted since an earlier sample."""
         if now >= self._scan_at:
             find_subprocesses(self._meters())
-            self.cleanliness.measure_visitors()
+            self._leftovers.measure_programs()
             self._scan_at = now + max(_SURVEY_INTERVAL, (monotonic() - now) * _REST)
         meter = max(lasting, key=lambda meter: meter.doubt)
         if now >= self._weigh_at and meter.doubt >= _WORTH_WEIGHING:
@@ -208,7 +213,7 @@ class MemoryWatch:
             self._weigh_at = began + (monotonic() - began) * _REST
 
     def _measure(self, busy: list[Slot]) -> bool:
-        used = self._gauge.of_cgroup()  # first, or what a job takes in between would seem to be nobody's
+        used = self._gauge.of_cgroup()  # before the jobs, or what they take in between would count as leftover
         if not all([_measure_slot(slot) for slot in busy]):  # noqa: C419
             return False
         self.used = used or self._gauge.of_processes(self._meters())
@@ -227,19 +232,19 @@ class MemoryWatch:
         jobs, meter = slot.running(), slot.meter
         if not (meter and len(jobs) == 1 and jobs[0][0].id == meter.job_id):
             return [RunningJob(job.id, 0, 0) for job, _ in jobs]
-        # Files that the job has mapped are in its size already.
+        # Add the files that it has written, but not those that it has mapped, which are in its size already.
         unexplained = max(0, self.used - self._fresh - meter.size + meter.size_at_start)
         files = min(self.cleanliness.files_of(meter.job_id), unexplained)
         return [RunningJob(meter.job_id, meter.size_at_start, meter.size + files)]
 
     def _state(self, slots: Iterable[Slot]) -> MemoryState:
         running = tuple(job for slot in slots for job in self._running(slot))
-        leftover = max(0, self.used - self._fresh - sum(job.growth for job in running)) + self.cleanliness.inherited
-        return MemoryState(self.limit, self.used, leftover, running, visitors=self.cleanliness.visitors)
+        leftover = max(0, self.used - self._fresh - sum(job.growth for job in running)) + self._leftovers.inherited
+        return MemoryState(self.limit, self.used, leftover, running, visitors=self._leftovers.visitors)
 
     def _may_be_full(self) -> bool:
         doubt = 0 if self._gauge.contained else sum(meter.doubt for meter in self._meters())
-        return self._gauge.is_full(self.used + doubt)
+        return self._gauge.is_full(self.used + doubt - self._leftovers.tolerated)
 
     def _is_memory_coming_back(self, now: float) -> bool:
         """A killed process needs some milliseconds to free its pages, and its subprocesses die after it."""
@@ -265,7 +270,7 @@ class MemoryWatch:
 
     def _is_full(self) -> bool:
         self._gauge.measure_supervisor()
-        return self._gauge.is_full(self.used - self._gauge.swelling)
+        return self._gauge.is_full(self.used - self._gauge.swelling - self._leftovers.tolerated)
 
     def _weigh_the_doubtful(self) -> None:
         until = monotonic() + _WEIGHING_BEFORE_A_KILL
