@@ -137,11 +137,11 @@ class App:
     def enqueue_many(self, jobs: Iterable[PreparedJob], *, connection: object = None) -> list[Enqueued]:
         """Enqueue all of the jobs or none. The results are in the same order."""
         prepared = list(jobs)
-        return self.producer.insert(prepared, common_connection(prepared, connection))
+        return self.producer.insert(prepared, common_connection(prepared, connection, self.producer))
 
     async def enqueue_many_async(self, jobs: Iterable[PreparedJob], *, connection: object = None) -> list[Enqueued]:
         prepared = list(jobs)
-        return await self.producer.insert_async(prepared, common_connection(prepared, connection))
+        return await self.producer.insert_async(prepared, common_connection(prepared, connection, self.producer))
 
     def close(self) -> None:
         """Close the app's own connections. It opens new ones if it is used again."""

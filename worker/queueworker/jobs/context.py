@@ -151,12 +151,14 @@ class Job(Struct, gc=False):
 
     def add_members(self, members: Iterable[Member]) -> None:
         """Add jobs, chains or batches to the batch that this job is a member of, unless an earlier run has."""
+        from queueworker.jobs.definition import refuse_other_databases
         from queueworker.jobs.members import Members
         from queueworker.jobs.workflows import batch
 
         with _first_use:
             self._members = self._members or Members(self._claimed, self._host.producer.pool)
         given = batch(members)  # first, because a generator may read `saved`
+        refuse_other_databases([given.sample] if given.sample else [], self._host.producer)
         self._members.add(given, self._checkpoints.position if self._checkpoints else Position())
 
     async def add_members_async(self, members: Iterable[Member]) -> None:

@@ -47,16 +47,31 @@ class PreparedJob(NewJob, frozen=True, gc=False):
     arguments: Arguments
 
 
-def common_connection(jobs: Sequence[PreparedJob], connection: object) -> object:
-    """The one connection that these jobs, and the caller, ask for."""
+def common_connection(jobs: Sequence[PreparedJob], connection: object, producer: Producer | None = None) -> object:
+    """The one connection that these jobs, and the caller, ask for. `producer` inserts them, or else the first job's."""
     if not set(map(type, jobs)) <= {PreparedJob}:
         raise InvalidArguments("jobs are given as what `.prepare(…)` returns, as in job.prepare(i) for i in ids")
+    if jobs:
+        refuse_other_databases(jobs, producer or jobs[0].producer)
     connections = {id(job.connection): job.connection for job in jobs if job.connection is not None}
     if connection is not None:
         connections[id(connection)] = connection
     if len(connections) > 1:
         raise InvalidSetting("these jobs are enqueued in one transaction, but name different connections")
     return next(iter(connections.values()), None)
+
+
+def refuse_other_databases(jobs: Sequence[PreparedJob], producer: Producer) -> None:
+    """A job that is stored in another app's database would wait there for ever, since no worker there knows it."""
+    for other, job in {job.producer: job for job in jobs if job.producer is not producer}.items():
+        from queueworker.storage.connections.dsn import location  # it brings in psycopg
+
+        here, there = location(producer.dsn), location(other.dsn)
+        if here and there and here != there:
+            raise InvalidSetting(
+                f"{job.placement.name} belongs to an app on {there}, so it cannot be enqueued into {here}; "
+                "enqueue it separately, with its own app. If that is one database, give both apps the same dsn"
+            )
 
 
 class Enqueuer(Generic[P, R]):

@@ -40,7 +40,7 @@ class Schedules:
         connection: object = None,
     ) -> None:
         """Add the schedule, or replace the one of that name. If its timing stays the same, so does its next tick."""
-        connection = common_connection([job], connection)
+        connection = common_connection([job], connection, self._producer)
         self._producer.send(self._setting(name, job, cron, every, timezone, connection), connection)
 
     async def set_async(
@@ -55,7 +55,7 @@ class Schedules:
     ) -> None:
         import asyncio
 
-        connection = common_connection([job], connection)
+        connection = common_connection([job], connection, self._producer)
         setting = await asyncio.to_thread(self._setting, name, job, cron, every, timezone, connection)
         await self._producer.send_async(setting, connection)
 

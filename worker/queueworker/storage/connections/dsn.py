@@ -155,6 +155,12 @@ def _is_misread(text: str, parameters: dict[str, str]) -> bool:
     return spilled or "\0" in text or not re.fullmatch(r"[0-9,]*", port)
 
 
+def location(given: Dsn | None) -> str | None:
+    """Where an app's dsn points. None if it names nothing, or if a function or a file decides at each connect."""
+    dsn = given or _in_environment()
+    return describe({"port": "5432"} | parse_dsn(dsn)) if isinstance(dsn, str) else None
+
+
 def describe(parameters: dict[str, str]) -> str:
     """Where the parameters point, for messages."""
     host = parameters.get("host") or parameters.get("hostaddr") or "the default host"
