@@ -14,6 +14,7 @@ PAGES = sorted(
     for pattern in ("*.md", "docs/**/*.md", "examples/*/*.md", "tests/*/*.md")
     for path in ROOT.glob(pattern)
 )
+WALKTHROUGHS = ["docs/tutorial.md", *(page for page in PAGES if page.startswith("docs/recipes/"))]
 
 
 @dataclass(frozen=True)

@@ -26,14 +26,14 @@ from sqlalchemy import orm
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from queueworker import Release, current_job
-from tests.docs.manual import PAGES, blocks
+from tests.docs.manual import PAGES, WALKTHROUGHS, blocks
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
 from tests.support.workers import QUEUEWORKER
 
 RUNNABLE = ("python", "sql")
 NOT_RUN = ("sh", "console", "text", "yaml", "dockerfile", "mermaid", "promql")
-covered = set()
+covered = {block for page in WALKTHROUGHS for block in blocks(page, "python")}  # by test_walkthroughs.py
 
 
 def follows(page, *sections):

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 # Add only what every Linux has. All of these are in Debian's essential packages.
-BASIC_PROGRAMS = ("bash", "cat", "cp", "env", "false", "locale", "setpriv", "sh", "sleep", "true")
+BASIC_PROGRAMS = "bash cat cp env false locale mkdir sed seq setpriv sh sleep true".split()  # noqa: SIM905
 # Debian puts servers in /usr/sbin, which is not on an ordinary user's PATH. CI empties this to hide them.
 SERVER_PATH = os.environ.get("TEST_SERVER_PATH", "/usr/local/sbin:/usr/sbin")
 CLUSTER_TESTS = Path(__file__).parents[1] / "cluster"  # tests/cluster/run gives them their programs
