@@ -37,3 +37,12 @@ def test_jobs_roll_back_with_atomic_once_django_is_connected_to_the_tests_databa
     kept = backend_pid.enqueue()
 
     assert [job.id for job in job_queue.enqueued(backend_pid)] == [kept.id]
+
+
+def test_a_database_of_the_same_name_on_another_server_is_not_taken_for_the_tests(job_queue, monkeypatch):
+    connection.settings_dict["NAME"] = conninfo_to_dict(job_queue.dsn)["dbname"]
+    monkeypatch.setitem(connection.settings_dict, "HOST", "unused.invalid")
+
+    job = backend_pid.enqueue()
+
+    assert job_queue.assert_enqueued(backend_pid).id == job.id

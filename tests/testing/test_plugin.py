@@ -6,6 +6,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import queueworker
 from queueworker.embedded import EmbeddedPostgres
+from queueworker.testing import JobQueue
 
 
 def test_a_project_with_no_setup_gets_a_new_database_for_each_test(pytester: pytest.Pytester) -> None:
@@ -88,3 +89,16 @@ def test_a_run_that_uses_no_fixture_loads_next_to_nothing(pytester: pytest.Pytes
 
 def test_every_public_name_loads_on_first_use() -> None:
     assert [getattr(queueworker, name).__name__ for name in queueworker.__all__] == queueworker.__all__
+
+
+def test_an_override_holds_only_inside_its_block_also_within_another(job_queue: JobQueue, dsn: str) -> None:
+    app = queueworker.App("postgresql://unused.invalid/shop")
+    job = app.job(name="nothing")(lambda: None)
+
+    with queueworker.override_database(dsn):
+        job.enqueue()
+        job.enqueue()
+        assert app.control.count() == 2
+    job.enqueue()
+
+    assert app.control.count() == job_queue.control.count() == 1

@@ -24,9 +24,18 @@ if TYPE_CHECKING:
     from queueworker.jobs.middleware import CallNext
     from queueworker.jobs.workflows import batch, chain
     from queueworker.rules.new_job import Enqueued
+    from queueworker.storage.connections.pool import override_database
 else:
-    # Loaded on first use, because every pytest run in the environment imports this package for its plugin.
-    _MODULES = ("jobs.app", "jobs.context", "jobs.definition", "jobs.middleware", "jobs.workflows", "rules.new_job")
+    # These load on first use, because every pytest run in the environment imports this package for its plugin.
+    _MODULES = (
+        "jobs.app",
+        "jobs.context",
+        "jobs.definition",
+        "jobs.middleware",
+        "jobs.workflows",
+        "rules.new_job",
+        "storage.connections.pool",
+    )
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
@@ -63,5 +72,6 @@ __all__ = [
     "batch",
     "chain",
     "current_job",
+    "override_database",
     "restart_worker",
 ]

@@ -113,11 +113,11 @@ def _through_app(
     from queueworker.jobs.arguments import Misfit
     from queueworker.rules.encoding import encode_without_annotations, refusal
     from queueworker.runtime.children.loader import load_app
+    from queueworker.storage.connections.pool import override_database
 
     app = click.get_current_context().with_resource(closing(load_app(path)))
     if dsn:
-        app.close()  # importing it may have connected elsewhere
-        app.producer.dsn = dsn
+        click.get_current_context().with_resource(override_database(dsn))
     if not (definition := app.definitions.get(name)):
         like = [known for known in app.definitions if known.endswith(f".{name}")]
         like += difflib.get_close_matches(name, app.definitions, cutoff=0.8)

@@ -1,8 +1,7 @@
 """A function's arguments as JSON by name, rebuilt from its annotations."""
 
 import inspect
-import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from msgspec.structs import asdict
 
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.advice import misplaced_option
+from queueworker.jobs.signatures import type_hints
 from queueworker.rules.canonical import canonical
 from queueworker.rules.encoding import changes, encode_arguments, first_flaw, refusal
 from queueworker.rules.models import load_model
@@ -32,7 +32,7 @@ class Arguments:
         rest = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
         self._positional = [p.name for p in named if p.kind is p.POSITIONAL_OR_KEYWORD]
         try:
-            hints = _argument_hints(function, self._signature.parameters)
+            hints = type_hints(function, self._signature.parameters)
             fields = [(p.name, hints.get(p.name, Any), _default(p)) for p in named]
             shape = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=rest is None)
             self._decode = msgspec.json.Decoder(shape, dec_hook=load_model).decode
@@ -99,14 +99,6 @@ class Arguments:
             hints = (misplaced_option(name) for name in kwargs if name not in self._signature.parameters)
             hint = next(filter(None, hints), None)
             raise refusal(self._job_name, f"{error}; {hint}" if hint else str(error)) from None
-
-
-def _argument_hints(function: Callable[..., Any], names: Collection[str]) -> dict[str, Any]:
-    """Only of `names`: the result's type, or a session's, may well be imported for type checking only."""
-    original = inspect.unwrap(function)
-    annotations = {name: hint for name, hint in inspect.get_annotations(original).items() if name in names}
-    holder = type("Hints", (), {"__annotations__": annotations})
-    return typing.get_type_hints(holder, getattr(original, "__globals__", {}), {}, include_extras=True)
 
 
 def _default(parameter: inspect.Parameter) -> Any:

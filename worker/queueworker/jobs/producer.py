@@ -6,7 +6,6 @@ psycopg is imported at the first insert, not with the application: it is most of
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -21,28 +20,37 @@ if TYPE_CHECKING:
     from queueworker.rules.pipeline import Layout
     from queueworker.storage.connections.pool import Pool
     from queueworker.storage.connections.sources import Dsn
-    from queueworker.storage.producers.enqueue import Script
+    from queueworker.storage.producers.enqueue import Operation
 
 
 class Producer:
+    """An App's way into the database. A `connection` of None means one of the app's own."""
+
     def __init__(self, dsn: Dsn | None, pool_size: int) -> None:
         self.dsn = dsn
         self.meta_sources: list[Callable[[], Mapping[str, str]]] = []
         self.script_names = ScriptNames()
         self._pool_size = pool_size
+        self._pool: Pool | None = None
 
     def meta(self, of_the_call: str | None) -> str | None:
+        """The JSON to store with a job: what the app's sources give now, and on top of it the call's own meta."""
         meta = {storable(k): storable(v) for source in self.meta_sources for k, v in source().items()}
         refuse_our_keys(meta)
         if of_the_call:
             meta |= msgspec.json.decode(of_the_call)
         return msgspec.json.encode(meta).decode() if meta else None
 
-    @cached_property
+    @property
     def pool(self) -> Pool:
-        from queueworker.storage.connections.pool import Pool
+        from queueworker.storage.connections.pool import Pool, overriding_pool
 
-        return Pool(self.dsn, self._pool_size)
+        if override := overriding_pool():  # then the app need not have a database of its own
+            return override
+        if self._pool is None:
+            pool = Pool(self.dsn, self._pool_size)
+            self._pool = self._pool or pool  # another thread may have been faster
+        return self._pool
 
     def insert(self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None) -> list[Enqueued]:
         from queueworker.storage.producers import enqueue
@@ -51,8 +59,7 @@ class Producer:
             jobs = self._as_workers_name_them(jobs, connection)
         if connection is not None:
             return enqueue.insert_on(connection, jobs, layout)
-        with self.pool.database() as database:
-            return enqueue.insert(database, jobs, layout)
+        return self.pool.call(enqueue.insert, jobs, layout)
 
     async def insert_async(
         self, jobs: Sequence[NewJob], connection: object, layout: Layout | None = None
@@ -71,30 +78,30 @@ class Producer:
                     return [enqueued]
         return await asyncio.to_thread(self.insert, jobs, None, layout)
 
-    def send(self, script: Script, connection: object) -> None:
+    def send(self, operation: Operation, connection: object) -> None:
         from queueworker.storage.producers import enqueue
 
         if connection is None:
-            self.pool.call(enqueue.send, script)
+            self.pool.call(enqueue.send, operation)
         else:
-            enqueue.send_on(connection, script)
+            enqueue.send_on(connection, operation)
 
-    async def send_async(self, script: Script, connection: object) -> None:
+    async def send_async(self, operation: Operation, connection: object) -> None:
         import asyncio
 
         from queueworker.storage.producers import enqueue
 
-        await (
-            asyncio.to_thread(self.send, script, None)
-            if connection is None
-            else enqueue.send_on_async(connection, script)
-        )
+        if connection is None:
+            await asyncio.to_thread(self.send, operation, None)
+        else:
+            await enqueue.send_on_async(connection, operation)
 
     def as_workers_name_it(self, job: NewJob, connection: object) -> NewJob:
         return self._as_workers_name_them([job], connection)[0] if self.script_names else job
 
     def close(self) -> None:
-        if pool := vars(self).pop("pool", None):
+        pool, self._pool = self._pool, None
+        if pool:
             pool.close()
 
     def _as_workers_name_them(self, jobs: Sequence[NewJob], connection: object) -> Sequence[NewJob]:
@@ -104,10 +111,10 @@ class Producer:
         if doubtful := names.to_ask_about():
             try:
                 # Never on the caller's connection, where an error would abort the transaction.
-                with self.pool.database() as database:
-                    names.learn(known_to_workers(database, doubtful))
+                names.learn(self.pool.call(known_to_workers, doubtful))
             except QueueWorkerError as error:
                 if connection is None and isinstance(error, DatabaseUnavailable):
-                    raise  # the insert would only wait as long again
-                names.learn(())  # such as an app without a DSN, which enqueues only on its callers' connections
+                    raise  # the insert would wait for the same database, and fail too
+                # Keep the guesses. An app that only enqueues on its callers' connections may have no DSN at all.
+                names.learn(())
         return [names.correct(job) for job in jobs]

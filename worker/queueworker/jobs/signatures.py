@@ -1,8 +1,8 @@
-"""What users' functions must look like, checked at import and not when the first job runs."""
+"""Reading and checking the signatures of users' functions. A mistake shows at import, not when the first job runs."""
 
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any
 
 from queueworker.errors import InvalidSetting
@@ -26,15 +26,22 @@ def check_hook(hook: Callable[..., object], owner: str) -> None:
         raise InvalidSetting(f"{owner}: an on_failure hook takes one argument, the failed job")
 
 
-def result_type(function: Callable[..., Any]) -> Any:
-    """What the function is annotated to return, or for an async one, to give when it is awaited."""
+def type_hints(function: Callable[..., Any], names: Collection[str]) -> dict[str, Any]:
+    """The annotations of `names` only. The others may name types that are imported just for type checking."""
     original = inspect.unwrap(function)
-    holder = type("Hints", (), {"__annotations__": {"result": inspect.get_annotations(original).get("return", Any)}})
-    kind = typing.get_type_hints(holder, getattr(original, "__globals__", {}), {}, include_extras=True)["result"]
+    annotations = {name: hint for name, hint in inspect.get_annotations(original).items() if name in names}
+    holder = type("Hints", (), {"__annotations__": annotations})
+    return typing.get_type_hints(holder, getattr(original, "__globals__", {}), {}, include_extras=True)
+
+
+def result_type(function: Callable[..., Any]) -> Any:
+    """The type of the job's result: `int` for both `-> int` and `-> Awaitable[int]`."""
+    kind = type_hints(function, ["return"]).get("return", Any)
     return typing.get_args(kind)[-1] if typing.get_origin(kind) in (Awaitable, Coroutine) else kind
 
 
 def takes(function: Callable[..., object], arguments: int) -> bool:
+    """Whether the function can be called with that many positional arguments."""
     correct_signature(function)
     try:
         inspect.signature(function).bind(*[None] * arguments)

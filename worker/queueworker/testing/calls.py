@@ -19,7 +19,7 @@ class ExpectedCall:
         if not isinstance(job, JobDefinition):
             raise TypeError(f"{job!r:.80} is not a job; give the function that @app.job decorates")
         try:
-            # Otherwise a misspelt argument would make assert_not_enqueued pass.
+            # Without this check, a misspelt argument would match nothing, and assert_not_enqueued would pass.
             inspect.signature(job.function).bind_partial(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{job.name}: {error}") from None
@@ -46,7 +46,7 @@ class ExpectedCall:
         return "\n".join(lines)
 
     def _arguments_of(self, waiting: JobInfo) -> dict[str, Any]:
-        """As the function would get them, or else as they are stored."""
+        """The arguments as the function would get them. Those of another job, or that do not fit, stay plain JSON."""
         try:
             if waiting.name == self._job.name:
                 return self._job.arguments.decode(waiting.args_json.encode())

@@ -14,11 +14,11 @@ from queueworker.runtime.children.failures import Expired, TimedOut
 from queueworker.runtime.children.runners import Program
 from queueworker.runtime.inline import InlineRun, InlineWorker
 from queueworker.storage.connections.pool import Pool
-from queueworker.storage.testing import throwaway
+from queueworker.storage.testing import drains
 from queueworker.testing.ticks import Ticks
 from queueworker.units import Duration, parse_duration
 
-# Anything else, such as Ctrl-C or pytest.fail(), is meant for the test run.
+# `raise_errors=False` hides only these. Any other, such as Ctrl-C or pytest.fail(), always reaches the test.
 _JOB_ERRORS = (Exception, SystemExit, TimedOut, asyncio.CancelledError)
 
 
@@ -34,6 +34,8 @@ class DrainOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Drain:
+    """One call of `job_queue.drain`, with the defaults of its options."""
+
     queues: Sequence[str] = ()
     fast_forward: bool | Duration = False
     schedules_in_code: bool = False
@@ -66,25 +68,26 @@ class Drain:
 
     def _runs(self, worker: InlineWorker, pool: Pool, ticks: Ticks) -> Iterator[InlineRun]:
         time_left = self._time_to_pass()
-        ticking = 0 < time_left < math.inf  # schedules never end, so only a duration moves them on
+        # With fast_forward=True a schedule would tick for ever, so schedules move on only for a duration.
+        ticking = 0 < time_left < math.inf
         while True:
             queues, next_tick = self._queues(pool), ticks.seconds_to_next() if ticking else None
             if not queues and next_tick is None:
                 return
             next_due = worker.promote(queues) if queues else None
-            # Before the claim, so that a limit which opens in between is seen by one of the two.
-            next_opening = pool.call(throwaway.next_rate_limit_opening)
+            # Asked before the claim. Asked after it, a rate limit that opened between the two would be missed.
+            next_opening = pool.call(drains.next_rate_limit_opening)
             if queues and (run := worker.run_next(queues)):
                 if not isinstance(run.exception, Expired):
                     yield run
                 continue
-            # From one due time to the next, so that jobs run in the order that they would have.
+            # Skip only to the next thing that is due, so that jobs run in the same order as in real time.
             step = min(wait for wait in (next_due, next_opening, next_tick, time_left) if wait is not None)
             if not time_left or step == math.inf:
                 return
             if step > 0:
                 time_left -= step
-                pool.call(throwaway.pass_time, step)
+                pool.call(drains.pass_time, step)
             if ticking:
                 ticks.pass_time(max(step, 0))
 
@@ -94,7 +97,7 @@ class Drain:
         return parse_duration(self.fast_forward)
 
     def _queues(self, pool: Pool) -> list[str]:
-        return [queue for queue in pool.call(throwaway.queues_in_use) if queue in (self.queues or [queue])]
+        return [queue for queue in pool.call(drains.queues_in_use) if queue in (self.queues or [queue])]
 
     def _error_for_test(self, run: InlineRun) -> BaseException | None:
         error = run.exception

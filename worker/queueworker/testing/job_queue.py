@@ -37,7 +37,7 @@ class JobQueue:
         return list(filter(ExpectedCall(job, args, kwargs).matches, self._waiting()))
 
     def assert_enqueued(self, job: JobDefinition[..., Any], /, *args: object, **kwargs: object) -> JobInfo:
-        """Returns the oldest match, for checks of its queue, priority or time."""
+        """Fail unless a ready or scheduled job matches. Returns the oldest match, to check its queue or time."""
         __tracebackhide__ = True
         expected, waiting = ExpectedCall(job, args, kwargs), self._waiting()
         if found := next(filter(expected.matches, waiting), None):
@@ -46,6 +46,7 @@ class JobQueue:
         raise AssertionError(f"{expected} is not enqueued. {instead}")
 
     def assert_not_enqueued(self, job: JobDefinition[..., Any], /, *args: object, **kwargs: object) -> None:
+        """Fail if a job that is ready or scheduled matches."""
         __tracebackhide__ = True
         expected = ExpectedCall(job, args, kwargs)
         if found := list(filter(expected.matches, self._waiting())):

@@ -13,7 +13,10 @@ T = TypeVar("T")
 
 
 def with_process_loop(work: Callable[[], T]) -> T:
-    """In the caller's thread if it can be, since debuggers and thread-local connections live there."""
+    """Call `work`, which runs async jobs on the process's event loop.
+
+    It runs in the caller's thread, where debuggers and thread-local connections are, unless a loop is running there.
+    """
     __tracebackhide__ = True
 
     def work_and_tidy() -> T:
@@ -24,7 +27,7 @@ def with_process_loop(work: Callable[[], T]) -> T:
             _cancel_leftovers(loop)
 
     with ThreadPoolExecutor(1, "queueworker-drain") as thread:
-        # Made elsewhere, or it would become this thread's current loop, which test plugins replace and close.
+        # A loop that was made in this thread would become its current one, which pytest-asyncio replaces and closes.
         loop = thread.submit(process_loop).result()
         if _loop_is_running():
             return thread.submit(contextvars.copy_context().run, work_and_tidy).result()
@@ -32,12 +35,12 @@ def with_process_loop(work: Callable[[], T]) -> T:
 
 
 def completing_on(loop: asyncio.AbstractEventLoop) -> Callable[[object], Any]:
-    """Lets another thread await a result on that loop."""
+    """A function for other threads, which awaits a job's result on `loop` and blocks until it has it."""
 
     async def capture(result: Awaitable[Any]) -> tuple[Any, BaseException | None]:
         try:
             return await result, None
-        except BaseException as error:  # as a value, since a SystemExit would stop the test's loop
+        except BaseException as error:  # returned, because raising SystemExit here would stop the test's loop
             return None, error
 
     def complete(result: object) -> Any:

@@ -39,11 +39,14 @@ def queueworker_server(pytestconfig: pytest.Config, tmp_path_factory: pytest.Tem
 @pytest.fixture
 def job_queue(queueworker_server: str) -> Iterator[JobQueue]:
     """A database of this test's own, which every App uses until the test ends."""
+    from queueworker import override_database
+    from queueworker.storage.connections.pool import Pool
     from queueworker.storage.schema.migrate import migrate
     from queueworker.storage.testing.throwaway import throwaway_database
     from queueworker.testing.job_queue import JobQueue
-    from queueworker.testing.redirect import redirect_to
 
-    with throwaway_database(queueworker_server) as dsn, redirect_to(dsn) as pool:
+    with throwaway_database(queueworker_server) as dsn, override_database(dsn), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QUEUEWORKER_DSN", dsn)  # for subprocesses, and the application's own connections
+        pool = Pool(dsn)
         pool.call(migrate)
         yield JobQueue(dsn, pool)

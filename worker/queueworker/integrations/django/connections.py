@@ -1,24 +1,25 @@
 """Django's database connections: enqueueing and reading on them, and cleaning them between jobs."""
 
 from collections.abc import Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections, reset_queries
+from psycopg import pq
+from psycopg.conninfo import make_conninfo
 
 from queueworker.errors import InvalidSetting
-from queueworker.integrations import redirection
 from queueworker.jobs.context import Job
 from queueworker.jobs.middleware import CallNext
 from queueworker.jobs.producer import Producer
 from queueworker.rules.new_job import Enqueued, NewJob
 from queueworker.rules.pipeline import Layout
-from queueworker.storage.connections.sources import Dsn
-
-if TYPE_CHECKING:
-    from queueworker.storage.producers.enqueue import Script
+from queueworker.storage.connections.database import Database
+from queueworker.storage.connections.dsn import parse_dsn
+from queueworker.storage.connections.pool import DEFAULT_SIZE, Pool, overriding_pool
+from queueworker.storage.connections.sources import Dsn, current_dsn
+from queueworker.storage.producers.enqueue import Operation
 
 
 def jobs_connection() -> Any:
@@ -35,32 +36,45 @@ def _alias() -> str:
     return str(getattr(settings, "QUEUEWORKER_DATABASE", DEFAULT_DB_ALIAS))
 
 
-def _is_redirected() -> bool:
-    """Whether a test has a database of its own, and Django is connected to some other."""
-    if redirection.database is None:
-        return False
-    return _alias() not in connections or connections[_alias()].settings_dict["NAME"] != redirection.database
+def _pool_in_place_of_django() -> Pool | None:
+    """The pool of `override_database`, unless Django's connection goes to that same database."""
+    pool = overriding_pool()
+    if pool and _alias() in connections:
+        own = connections[_alias()]
+        if own.vendor == "postgresql" and own.settings_dict["NAME"] and _place(_dsn_of(own)) == _place(pool.dsn):
+            return None
+    return pool
+
+
+def _place(dsn: Dsn) -> tuple[str, str, str | None]:
+    """The host, port and name of a database. A socket and the loopback addresses all count as localhost."""
+    parameters = parse_dsn(current_dsn(dsn))
+    host = parameters.get("host", "localhost")
+    if host.startswith("/") or host in ("127.0.0.1", "::1"):
+        host = "localhost"
+    return host, parameters.get("port", "5432"), parameters.get("dbname")
 
 
 class DjangoReader:
-    def query(self, sql: str, params: tuple[object, ...], /) -> list[Any]:
-        if _is_redirected():
-            from queueworker.storage.connections.pool import Pool
+    """Reads on Django's connection, and so also sees jobs that the current `atomic()` block has not committed."""
 
-            with closing(Pool(None, size=1)) as pool, pool.database() as database:
-                return database.query(sql, params)
+    def query(self, sql: str, params: tuple[object, ...], /) -> list[Any]:
+        if pool := _pool_in_place_of_django():
+            return pool.call(Database.query, sql, params)
         with jobs_connection().cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
 
 
 class DjangoProducer(Producer):
+    """Uses Django's connection for a call that names none."""
+
     def __init__(self) -> None:
-        super().__init__(None, pool_size=8)
+        super().__init__(None, DEFAULT_SIZE)
 
     @property
     def dsn(self) -> Dsn | None:
-        """Read late: settings may not be loaded at import, and Django's test runner renames the database."""
+        """Read at each use: the settings may not be loaded at import, and can change afterwards."""
         return self._dsn or _dsn_of(jobs_connection())
 
     @dsn.setter
@@ -77,28 +91,25 @@ class DjangoProducer(Producer):
             return await sync_to_async(self.insert)(jobs, None, layout)
         return await super().insert_async(jobs, connection, layout)
 
-    def send(self, script: "Script", connection: object) -> None:
-        super().send(script, self._or_djangos(connection))
+    def send(self, operation: Operation, connection: object) -> None:
+        super().send(operation, self._or_djangos(connection))
 
-    async def send_async(self, script: "Script", connection: object) -> None:
+    async def send_async(self, operation: Operation, connection: object) -> None:
         if connection is None:
-            return await sync_to_async(self.send)(script, None)
-        return await super().send_async(script, connection)
+            return await sync_to_async(self.send)(operation, None)
+        return await super().send_async(operation, connection)
 
     def _or_djangos(self, connection: object) -> object:
-        if connection is None and not _is_redirected():
+        if connection is None and not _pool_in_place_of_django():
             own = jobs_connection()
-            # --dsn decides, except inside atomic(), where the job has to commit with the caller's data.
+            # A worker's --dsn wins over the settings, except in atomic(), where the job must commit with the data.
             if own.in_atomic_block or not self._dsn or self._dsn == _dsn_of(own):
                 return own
         return connection
 
 
 def _dsn_of(connection: Any) -> str:
-    from psycopg import pq
-    from psycopg.conninfo import make_conninfo
-
-    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}  # the rest are for the driver
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}  # the others are psycopg's
     return make_conninfo(**{key: value for key, value in connection.get_connection_params().items() if key in known})
 
 
@@ -114,7 +125,7 @@ class FreshConnections:
             _close_stale(ping=False)
 
     async def around_async(self, job: Job, call_next: CallNext) -> Any:
-        # A thread, and so connections, of the job's own: closing shared ones would break its neighbours.
+        # Each async job gets its own thread, and so its own connections. Closing shared ones would break other jobs.
         async with ThreadSensitiveContext():
             try:
                 return await call_next(job)
@@ -124,7 +135,7 @@ class FreshConnections:
 
 def _close_stale(*, ping: bool) -> None:
     for connection in connections.all(initialized_only=True):
-        if connection.in_atomic_block:  # that of a test, which runs the job in its own process
+        if connection.in_atomic_block:  # the caller of a drain has opened it, and closing would roll that back
             continue
         connection.close_if_unusable_or_obsolete()
         if ping and connection.connection is not None and not connection.is_usable():

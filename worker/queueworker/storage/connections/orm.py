@@ -6,15 +6,16 @@ use any PostgreSQL driver. Neither library is imported until one of its objects 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
-from typing import Any, Literal, TypeVar, cast
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+import psycopg
 
 from queueworker.errors import InvalidSetting
 
 T = TypeVar("T")
-Run = Callable[
-    [str, Sequence[str | bytes | None]], Sequence[Any]
-]  # takes SQL with $1, $2, … and the values, and gives the rows
+# Takes SQL with $1, $2, … and the values, and returns the rows.
+Run = Callable[[str, Sequence[str | bytes | None]], Sequence[Any]]
 
 _PLACEHOLDER = re.compile(r"\$(\d+)")
 
@@ -28,6 +29,12 @@ def library_of(connection: object) -> Literal["sqlalchemy", "sqlalchemy.asyncio"
     if any(module in ("django.db.backends.base.base", "django.utils.connection") for module in modules):
         return "django"
     return None
+
+
+def sqlstate_of(error: Exception) -> str | None:
+    """The SQLSTATE of psycopg's error, or of the driver's error that an ORM has wrapped."""
+    cause = error if isinstance(error, psycopg.Error) else error.__cause__
+    return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
 
 
 @contextmanager
@@ -52,14 +59,6 @@ def is_sqlalchemy_in_autocommit(given: Any) -> bool:
 
     connection = given if isinstance(given, Connection) else given.connection()
     return bool(getattr(connection.connection.dbapi_connection, "autocommit", False))
-
-
-def savepoint_on_sqlalchemy(given: Any) -> AbstractContextManager[object]:
-    return cast(AbstractContextManager[object], given.begin_nested())
-
-
-def savepoint_on_async_sqlalchemy(given: Any) -> AbstractAsyncContextManager[object]:
-    return cast(AbstractAsyncContextManager[object], given.begin_nested())
 
 
 async def with_sync_sqlalchemy(given: object, function: Callable[[object], T]) -> T:
@@ -93,13 +92,6 @@ def atomic_on_django(connection: Any) -> Iterator[None]:
     _require_postgresql(connection.vendor)
     with transaction.atomic(connection.alias):
         yield
-
-
-async def in_django_thread(function: Callable[[], T]) -> T:
-    """Django's connections belong to threads, and this is the one that its async ORM uses."""
-    from asgiref.sync import sync_to_async
-
-    return await sync_to_async(function)()
 
 
 def _by_name(params: Sequence[str | bytes | None]) -> dict[str, str | bytes | None]:

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
 from queueworker.errors import DatabaseUnavailable
@@ -19,53 +19,84 @@ from queueworker.storage.connections.sources import Dsn
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_PATIENCE = 30.0
+DEFAULT_SIZE = 8
+_LONGEST_WAIT = 30.0
+
+_override: "Pool | None" = None
 
 
 class Pool:
-    def __init__(self, dsn: Dsn | None, size: int) -> None:
-        self._dsn = resolve_dsn(dsn)
+    """Up to `size` connections, each opened when it is first needed."""
+
+    def __init__(self, dsn: Dsn | None, size: int = DEFAULT_SIZE) -> None:
+        self.dsn = resolve_dsn(dsn)
         self._size = size
         self._reset()
         _pools.add(self)
 
     def call(self, function: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` with a connection as its first argument."""
         with self.database() as database:
             return function(database, *args, **kwargs)
 
     @contextmanager
     def database(self) -> Iterator[Database]:
-        free = self._free
-        if not free.acquire(timeout=_PATIENCE):
-            raise DatabaseUnavailable(f"all {self._size} database connections stayed busy for {_PATIENCE:g} s")
-        yield from self._lend(free)
+        """Borrow a connection, waiting for one if all are busy."""
+        pool = _override or self
+        free = pool._free
+        if not free.acquire(timeout=_LONGEST_WAIT):
+            raise DatabaseUnavailable(f"all {pool._size} database connections stayed busy for {_LONGEST_WAIT:g} s")
+        yield from pool._lend(free)
 
     @contextmanager
     def database_if_free(self) -> Iterator[Database | None]:
-        free = self._free
-        yield from self._lend(free) if free.acquire(blocking=False) else [None]
-
-    def _lend(self, free: threading.Semaphore) -> Iterator[Database]:
-        idle = self._idle
-        try:
-            database = idle.pop()
-        except IndexError:
-            database = Database(self._dsn)
-        try:
-            database.drop_if_stale()  # also if a cancelled call has left it in mid-statement
-            yield database
-        finally:
-            idle.append(database)
-            free.release()
+        """Borrow a connection, or get None if all are busy."""
+        pool = _override or self
+        free = pool._free
+        yield from pool._lend(free) if free.acquire(blocking=False) else [None]
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
+    def _lend(self, free: threading.Semaphore) -> Iterator[Database]:
+        """If the borrower forks, the connection goes back to the parent's list, and the child never uses it."""
+        idle = self._idle
+        try:
+            database = idle.pop()
+        except IndexError:
+            database = Database(self.dsn)
+        try:
+            database.drop_if_stale()  # closed by the server, or left in mid-statement by a cancelled call
+            yield database
+        finally:
+            idle.append(database)
+            free.release()
+
     def _reset(self) -> None:
         # Inherited connections are dropped, not closed: closing one would end the parent's session.
         self._idle: list[Database] = []
         self._free = threading.Semaphore(self._size)
+
+
+@contextmanager
+def override_database(dsn: Dsn) -> Iterator[None]:
+    """Inside this block, every App and Control in the process uses the database `dsn`, whatever it was given.
+
+    That holds for all threads. A call with `connection=` still goes where that connection does.
+    """
+    global _override
+    with closing(Pool(dsn)) as pool:
+        outer, _override = _override, pool
+        try:
+            yield
+        finally:
+            _override = outer
+
+
+def overriding_pool() -> Pool | None:
+    """The connections of the innermost `override_database` block, if there is one."""
+    return _override
 
 
 def _reset_after_fork() -> None:

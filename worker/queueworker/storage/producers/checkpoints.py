@@ -11,7 +11,7 @@ from queueworker.errors import InvalidSetting
 from queueworker.rules.checkpoints import Checkpoint, superseded
 from queueworker.storage.connections import orm
 from queueworker.storage.connections.literals import raw_json
-from queueworker.storage.producers.enqueue import send_on, send_on_async
+from queueworker.storage.producers.enqueue import check_usable, send_on, send_on_async
 from queueworker.storage.producers.statements import Rows, Statement
 from queueworker.storage.schema.sources import resolve
 
@@ -22,20 +22,16 @@ _SAVE_AT_COMMIT = resolve(
 ).encode()
 
 
-class _Script:
-    """One statement or none. With none, sending it only checks that the connection is of a kind that we can use."""
-
+class _Saving:
     needs_transaction = False
 
-    def __init__(self, checkpoint: Checkpoint | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
     def statements(self) -> Iterator[Statement]:
-        if it := self._checkpoint:
-            yield (
-                _SAVE_AT_COMMIT,
-                (*map(raw_json, (it.job_id, it.claim, it.number)), it.name.encode(), it.value.encode()),
-            )
+        checkpoint = self._checkpoint
+        numbers = map(raw_json, (checkpoint.job_id, checkpoint.claim, checkpoint.number))
+        yield _SAVE_AT_COMMIT, (*numbers, checkpoint.name.encode(), checkpoint.value.encode())
 
     def receive(self, rows: Rows) -> None:
         pass
@@ -43,18 +39,18 @@ class _Script:
 
 def save_on(connection: object, checkpoint: Checkpoint) -> None:
     with explaining_refusal(checkpoint.job_id):
-        send_on(connection, _Script(checkpoint))
+        send_on(connection, _Saving(checkpoint))
 
 
 async def save_on_async(connection: object, checkpoint: Checkpoint) -> None:
     with explaining_refusal(checkpoint.job_id):
-        await send_on_async(connection, _Script(checkpoint))
+        await send_on_async(connection, _Saving(checkpoint))
 
 
-def transaction_on(connection: object) -> AbstractContextManager[object]:
-    """Around a step, so that its writes are undone if it raises, and otherwise wait for its checkpoint.
+def transaction_on(connection: Any) -> AbstractContextManager[object]:
+    """A block around a step, so that its writes commit with its checkpoint, and are undone if it raises.
 
-    It is a savepoint, or a whole transaction on a connection that would commit each write at once.
+    The block is a savepoint. On a connection in autocommit mode it is a whole transaction.
     """
     if orm.library_of(connection) == "django":
         return orm.atomic_on_django(connection)
@@ -63,11 +59,12 @@ def transaction_on(connection: object) -> AbstractContextManager[object]:
             connection.execute(_BEGIN_IMPLICITLY)
         return connection.transaction()
     _require_sqlalchemy_transaction(connection)
-    return orm.savepoint_on_sqlalchemy(connection)
+    savepoint: AbstractContextManager[object] = connection.begin_nested()
+    return savepoint
 
 
 @asynccontextmanager
-async def transaction_on_async(connection: object) -> AsyncIterator[None]:
+async def transaction_on_async(connection: Any) -> AsyncIterator[None]:
     if isinstance(connection, psycopg.AsyncConnection):
         if _has_yet_to_begin(connection):
             await connection.execute(_BEGIN_IMPLICITLY)
@@ -75,7 +72,7 @@ async def transaction_on_async(connection: object) -> AsyncIterator[None]:
             yield
     elif orm.library_of(connection) == "sqlalchemy.asyncio":
         await orm.with_sync_sqlalchemy(connection, _require_sqlalchemy_transaction)
-        async with orm.savepoint_on_async_sqlalchemy(connection):
+        async with connection.begin_nested():
             yield
     else:
         raise InvalidSetting(
@@ -85,12 +82,12 @@ async def transaction_on_async(connection: object) -> AsyncIterator[None]:
 
 
 def _has_yet_to_begin(connection: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> bool:
-    """Then `transaction()` would commit at its end, though on this connection that is for the job to do."""
+    """On such a connection `transaction()` would commit at its end. The job expects to commit it itself."""
     return not connection.autocommit and connection.info.transaction_status == TransactionStatus.IDLE
 
 
 def _require_sqlalchemy_transaction(connection: object) -> None:
-    send_on(connection, _Script())
+    check_usable(connection)
     if orm.is_sqlalchemy_in_autocommit(connection):
         raise InvalidSetting(
             "the connection is in AUTOCOMMIT mode, so a step's writes could commit without its checkpoint; use another"
@@ -99,10 +96,10 @@ def _require_sqlalchemy_transaction(connection: object) -> None:
 
 @contextmanager
 def explaining_refusal(job_id: int) -> Iterator[None]:
+    """Raise RunSuperseded when the database refuses a checkpoint because the run no longer has its job."""
     try:
         yield
     except Exception as error:
-        cause = error if isinstance(error, psycopg.Error) else error.__cause__  # an ORM wraps the driver's error
-        if (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) == _REFUSED:
+        if orm.sqlstate_of(error) == _REFUSED:
             raise superseded(job_id) from error
         raise

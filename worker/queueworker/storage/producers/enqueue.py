@@ -17,13 +17,16 @@ from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, NO_
 from queueworker.storage.producers.pipelines import PipelineEnqueueing
 from queueworker.storage.producers.statements import Enqueueing, Rows, Statement
 
-_SOCKET_BUFFER = 4096  # bytes that surely go out in one write
-# A deadlock over unique keys, a wait for an uncommitted twin, and a connection to a demoted server.
+_SOCKET_BUFFER = 4096  # this many bytes can be sent without blocking
+# Errors that are safe to retry: a deadlock over unique keys, a wait for an uncommitted twin, and a demoted server.
 _NOTHING_WRITTEN = (DEADLOCK, LOCK_TIMEOUT, "25006")
 
 
-class Script(Protocol):
-    """Statements to send one by one. The rows of each go to `receive`, since the next may need them."""
+class Operation(Protocol):
+    """One thing that a producer does, such as enqueueing a chain, on any kind of connection.
+
+    Whoever runs it sends the statements one by one, and gives each one's rows to `receive` before taking the next.
+    """
 
     @property
     def needs_transaction(self) -> bool: ...
@@ -33,13 +36,13 @@ class Script(Protocol):
     def receive(self, rows: Rows) -> None: ...
 
 
-def send(database: Database, script: Script) -> None:
-    for statement in script.statements():
-        script.receive(database.call(*statement))
+def send(database: Database, operation: Operation) -> None:
+    for statement in operation.statements():
+        operation.receive(database.call(*statement))
 
 
 def insert(database: Database, jobs: Sequence[NewJob], layout: Layout | None = None) -> list[Enqueued]:
-    """Commit all of the jobs or none. With a layout they are a pipeline, and the results are its outermost parts."""
+    """Commit all of the jobs or none. With a `layout` they are a pipeline, and the ids are of its outermost parts."""
     enqueueing = _enqueueing(jobs, layout)
     retries = 5
     while True:
@@ -60,7 +63,10 @@ def insert(database: Database, jobs: Sequence[NewJob], layout: Layout | None = N
 
 
 async def insert_if_instant(database: Database, job: NewJob) -> Enqueued | None:
-    """Commit one job from the event loop, which is a third faster than from a thread. None if that could block."""
+    """Commit one job on the event loop, which is a third faster than in a thread.
+
+    Returns None, with nothing written, if the loop might block. The caller then uses a thread.
+    """
     enqueueing = Enqueueing([job])
     [(sql, params)] = enqueueing.statements()
     if not database.is_warm(sql) or len(job.args) > _SOCKET_BUFFER:
@@ -84,29 +90,38 @@ async def insert_on_async(connection: object, jobs: Sequence[NewJob], layout: La
     return enqueueing.enqueued
 
 
-def send_on(connection: object, script: Script) -> None:
-    """Send it in the caller's transaction, whatever row and cursor factories the connection has."""
-    with _explaining_missing_schema(), _runner(connection, script.needs_transaction) as run:
-        for sql, params in script.statements():
-            script.receive(run(*_for_any_encoding(sql, params)))
+def send_on(connection: object, operation: Operation) -> None:
+    """Run the operation in the transaction of the caller's connection."""
+    with _explaining_missing_schema(), _runner(connection, operation.needs_transaction) as run:
+        for sql, params in operation.statements():
+            operation.receive(run(*_for_any_encoding(sql, params)))
 
 
-async def send_on_async(connection: object, script: Script) -> None:
+async def send_on_async(connection: object, operation: Operation) -> None:
     if not isinstance(connection, psycopg.AsyncConnection):
         match orm.library_of(connection):
             case "sqlalchemy.asyncio":
-                await orm.with_sync_sqlalchemy(connection, lambda inner: send_on(inner, script))
+                await orm.with_sync_sqlalchemy(connection, lambda inner: send_on(inner, operation))
             case "django":
-                await orm.in_django_thread(lambda: send_on(connection, script))
+                from asgiref.sync import sync_to_async
+
+                # Django's connections belong to threads, and this picks the thread that its async ORM uses.
+                await sync_to_async(send_on)(connection, operation)
             case _:
-                await asyncio.to_thread(send_on, connection, script)
+                await asyncio.to_thread(send_on, connection, operation)
         return
-    atomic = connection.transaction() if connection.autocommit and script.needs_transaction else nullcontext()
+    atomic = connection.transaction() if connection.autocommit and operation.needs_transaction else nullcontext()
     with _explaining_missing_schema():
         async with atomic, psycopg.AsyncRawCursor(connection, row_factory=tuple_row) as cursor:
-            for sql, params in script.statements():
+            for sql, params in operation.statements():
                 await cursor.execute(*_for_any_encoding(sql, params), prepare=False)
-                script.receive(await cursor.fetchall())
+                operation.receive(await cursor.fetchall())
+
+
+def check_usable(connection: object) -> None:
+    """Raise InvalidSetting unless `send_on` can use the connection."""
+    with _runner(connection, needs_transaction=False):
+        pass
 
 
 def _enqueueing(jobs: Sequence[NewJob], layout: Layout | None) -> Enqueueing | PipelineEnqueueing:
@@ -131,6 +146,7 @@ def _runner(connection: object, needs_transaction: bool) -> AbstractContextManag
 
 @contextmanager
 def _on_psycopg(connection: psycopg.Connection[Any], needs_transaction: bool) -> Iterator[orm.Run]:
+    """A cursor of our own is used, because the connection may have other row and cursor factories."""
     atomic = connection.transaction() if connection.autocommit and needs_transaction else nullcontext()
     with atomic, psycopg.RawCursor(connection, row_factory=tuple_row) as cursor:
         yield lambda sql, params: cursor.execute(sql.encode(), params, prepare=False).fetchall()
@@ -138,12 +154,11 @@ def _on_psycopg(connection: psycopg.Connection[Any], needs_transaction: bool) ->
 
 @contextmanager
 def _explaining_missing_schema() -> Iterator[None]:
-    """Other errors stay the library's: the caller's own handling of its transaction depends on them."""
+    """Only this error becomes ours. The caller may catch its library's other errors to retry its transaction."""
     try:
         yield
     except Exception as error:
-        cause = error if isinstance(error, psycopg.Error) else error.__cause__  # an ORM wraps the driver's error
-        if (getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)) in NO_SCHEMA:
+        if orm.sqlstate_of(error) in NO_SCHEMA:
             raise SchemaError(
                 "this connection's database has no queueworker schema, or an older one than this code needs; "
                 "run `queueworker migrate`"
@@ -152,7 +167,10 @@ def _explaining_missing_schema() -> Iterator[None]:
 
 
 def _for_any_encoding(sql: bytes, params: Sequence[bytes | None]) -> tuple[str, list[str | bytes | None]]:
-    """A driver sends text in the caller's client_encoding, which may lack a character. So all but ASCII is bytea."""
+    """Send each value that is not ASCII as bytes, for the server to read as UTF-8.
+
+    A driver sends text in the connection's client_encoding, and LATIN1, for one, has no emoji.
+    """
     values = [param.decode() if param is not None and param.isascii() else param for param in params]
     for number, value in enumerate(values, 1):
         if isinstance(value, bytes):

@@ -16,7 +16,7 @@ from queueworker.storage.producers.statements import Rows, Statement, add_jobs, 
 SUPERSEDED = "QW021"
 
 _ROWS_PER_STATEMENT = 10_000
-_MEMBERS_PER_LIST = 2000  # what a page of inputs has to read to find its place
+_MEMBERS_PER_LIST = 2000  # a page of inputs reads one whole list of members, so lists are kept short
 _MEMBERS_PER_STATEMENT = 200_000
 
 _RESERVE_JOBS = b"SELECT queueworker.reserve_job_ids($1::text::integer)::text"
@@ -30,7 +30,7 @@ Record = dict[str, object]
 
 
 class Membership(Struct, frozen=True):
-    """Where a running job can add members. Without a `batch_id` it is no member."""
+    """The batch that a running job is a member of, and so can add members to. `batch_id` is None if there is none."""
 
     batch_id: int | None
     pipeline_id: int | None
@@ -39,7 +39,7 @@ class Membership(Struct, frozen=True):
 
 
 def membership(database: Database, job: ClaimedJob, *, with_earlier: bool) -> Membership | None:
-    """None if the job is no longer under its claim."""
+    """Returns None if the run no longer has its job."""
     [(answer,)] = database.query(
         "SELECT queueworker.batch_of_member(%s, %s, %s)::text", (job.id, job.claim, with_earlier)
     )
@@ -47,12 +47,16 @@ def membership(database: Database, job: ClaimedJob, *, with_earlier: bool) -> Me
 
 
 class PipelineEnqueueing:
-    """Send each of its `statements` and give the rows to `receive`, since the next may need an id from them."""
+    """The Operation that enqueues a pipeline. Later statements use the ids that earlier ones have returned.
+
+    The layout gives each part a number: 1, 2, … for jobs, and -1, -2, … for batches.
+    """
 
     def __init__(self, jobs: Sequence[NewJob], layout: Layout) -> None:
         self._jobs = jobs
         self._layout = layout
-        self._ids: dict[int | None, int] = {}  # by number, and negated for a batch. A duplicate has none.
+        # Each part's id by its number. A batch's id is negated too, and a duplicate of a unique job has no entry.
+        self._ids: dict[int | None, int] = {}
         self._received: list[int | None] = []
 
     @property
@@ -68,7 +72,7 @@ class PipelineEnqueueing:
             self._received += [None] if added.duplicate else added.ids
 
     def statements(self) -> Iterator[Statement]:
-        """Jobs that wait get their ids last, so that going by id is going with the flow."""
+        """Jobs that wait for others get their ids last, so that a list by id shows jobs in the order that they run."""
         layout, growth = self._layout, self._layout.growth
         self._ids, self._received = {-1: -growth.batch_id} if growth else {}, []
         new_batches = range(-1 - bool(growth), -1 - len(layout.batches), -1)
@@ -95,9 +99,10 @@ class PipelineEnqueueing:
             yield _SEAL, (raw_json(pipeline), raw_array(empty), raw_array(ids))
 
     def _sort_jobs(self, pipeline: int | None) -> tuple[dict[int, list[int]], list[int]]:
-        """The numbers of those that go the way of single jobs, by batch, and of the rest.
+        """Split the jobs' numbers into plain ones, by batch, and linked ones.
 
-        That way is the faster one for the members of a flat batch, and the only one that knows about twins.
+        Plain jobs are inserted by `add_jobs`, as outside a pipeline. That is faster for the members of a flat batch,
+        and only `add_jobs` looks for the twin of a unique job. All others go through `add_linked_jobs`.
         """
         layout, first = self._layout, -1 if self._batch_id(-1) == pipeline else None
         plain, linked = defaultdict(list), []
@@ -171,7 +176,7 @@ class PipelineEnqueueing:
         }
 
     def _assign(self, numbers: Sequence[int], sign: int) -> None:
-        """Give these parts the ids that have been received since the last time."""
+        """Give these parts the ids received since the last call. `sign` is 1 for jobs and -1 for batches."""
         self._ids.update((number, sign * it) for number, it in zip(numbers, self._received, strict=True) if it)
         self._received = []
 

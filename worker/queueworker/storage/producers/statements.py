@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from queueworker.rules.new_job import ARGS_SEPARATOR, Enqueued, NewJob, Placement
-from queueworker.storage.connections.literals import raw_json
+from queueworker.storage.connections.literals import raw_array, raw_json
 
 Statement = tuple[bytes, Sequence[bytes | None]]
 Rows = Iterable[Sequence[str | bytes]]
 
-# A statement must end well within the client's deadline.
+# These keep each statement well within the client's deadline of 10 s.
 _JOBS_PER_STATEMENT = 10_000
 _BYTES_PER_STATEMENT = 8 * 1024 * 1024
 
@@ -51,7 +51,7 @@ decode_added = msgspec.json.Decoder(_Added).decode
 
 
 class Enqueueing:
-    """Send each of its `statements` and give the rows to `receive`."""
+    """The Operation that enqueues jobs which are not in a pipeline."""
 
     def __init__(self, jobs: Sequence[NewJob]) -> None:
         self.enqueued: list[Enqueued] = []  # in order
@@ -78,9 +78,8 @@ def add_jobs(chunk: Sequence[NewJob], batch_id: bytes | None = None) -> Statemen
     [(placement, args)] = groups
     if placement.unique_key is None:
         return _ADD_ALIKE if placement.origin == "code" else _ADD_BY_NAME, (*_params(placement, args), batch_id)
-    callers = b"{%b}" % raw_json(placement.callers)[1:-1]
     key, origin = placement.unique_key.encode(), placement.origin.encode()
-    return _ADD_UNIQUE, (*_params(placement, args), batch_id, key, callers, origin)
+    return _ADD_UNIQUE, (*_params(placement, args), batch_id, key, raw_array(placement.callers), origin)
 
 
 def _params(placement: Placement, args: bytes) -> tuple[bytes | None, ...]:
@@ -105,6 +104,7 @@ def _bytes(text: str | None) -> bytes | None:
 
 
 def chunks(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
+    """The jobs in pieces that each fit one statement."""
     first = size = 0
     for index, job in enumerate(jobs):
         if size >= _BYTES_PER_STATEMENT or index - first == _JOBS_PER_STATEMENT:
@@ -116,7 +116,7 @@ def chunks(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
 
 
 def _groups(jobs: Iterable[NewJob]) -> Iterator[tuple[Placement, bytes]]:
-    """Neighbours that differ only in their arguments are one insert. A unique job is always its own."""
+    """Consecutive jobs that differ only in their arguments are inserted together. A unique job is inserted alone."""
     for placement, alike in groupby(jobs, attrgetter("placement")):
         each = [job.args for job in alike]
         for args in [ARGS_SEPARATOR.join(each)] if placement.unique_key is None else each:
