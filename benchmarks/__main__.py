@@ -19,6 +19,7 @@ SCENARIOS["flow"] = (flow.flow, flow.QUEUES)
 SCENARIOS |= {
     measure.__name__: (measure, (OURS,))
     for measure in (
+        loads.answers,
         loads.conditions,
         loads.shapes,
         loads.features,

@@ -48,6 +48,21 @@ def insert(stage: Stage, name: str, count: int, run_at: str) -> None:
     stage.value(f"SELECT 1 FROM queueworker.add_jobs('{name}', 'default', 0, {run_at}, {lines})")
 
 
+def answers(servers: Servers, _: Queue) -> Figures:
+    """The drain of jobs that return a small dict, beside that of no-op jobs in the same round."""
+    rates = {}
+    for name in ("noop", "answer"):
+        with Stage(servers, OURS, JOBS) as stage:
+            stage.python(f"app.enqueue_many(map({name}.prepare, range({JOBS})))")
+            stage.settle()
+            stage.start_worker()
+            rates[name] = stage.rate(stage.wait_until_drained())
+    return {
+        "Drain with return values, jobs/s": rates["answer"],
+        "Drain with return values, % of plain": 100 * rates["answer"] / rates["noop"],
+    }
+
+
 def conditions(servers: Servers, _: Queue) -> Figures:
     """The drain of no-op jobs, as a percentage of the plain rate in the same round."""
 

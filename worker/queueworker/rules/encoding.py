@@ -58,11 +58,19 @@ def first_flaw(value: object, encoded: bytes, path: str) -> str | None:
         flaw = HOLDS_NUL if holds_nul(encoded) else None
         for raw in raws_in(value):
             flaw = flaw or raw_flaw(raw)
-        if flaw or b"null" in encoded:  # NaN is encoded as null
+        if flaw or (b"null" in encoded and _may_hold_nan(value, encoded)):
             return next(changes(value, None, path), flaw and f"a value {flaw}")
     except RecursionError:
         return "a value is nested too deeply"
     return None
+
+
+def _may_hold_nan(value: object, encoded: bytes) -> bool:
+    """NaN and infinity are encoded as null, so a value that decodes to an equal one holds neither."""
+    try:
+        return bool(msgspec.json.decode(encoded) != msgspec.to_builtins(value))
+    except (TypeError, msgspec.DecodeError):  # a model, a Raw, or a number of thousands of digits
+        return True
 
 
 def _unencodable(values: dict[str, object]) -> Iterator[str]:

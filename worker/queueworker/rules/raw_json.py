@@ -41,7 +41,7 @@ def raws_in(value: object) -> list[Raw]:
         return []
     unknown: list[object] = []
     msgspec.to_builtins(value, enc_hook=unknown.append)
-    return [found for found in unknown if isinstance(found, Raw)]
+    return [found for found in unknown if isinstance(found, Raw)] if unknown else []
 
 
 def raw_flaw(raw: Raw) -> str | None:

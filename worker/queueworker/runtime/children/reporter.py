@@ -18,7 +18,7 @@ from queueworker.runtime.ipc.channel import Channel
 from queueworker.runtime.ipc.messages import Ended, Progress, Returned, Stopped
 from queueworker.runtime.stacks import describe_place
 
-Report = tuple[int, int, int] | Returned | Ended | Stopped  # a tuple is a plain success, for the board
+Report = tuple[int, int, int, bytes] | Returned | Ended | Stopped  # a tuple is a success, for the board
 
 
 class Reporter:
@@ -65,7 +65,10 @@ class Reporter:
             return Stopped(job.id, describe_place(frames) if frames else None)
         ended = monotonic_ns()
         if error is None:
-            return (job.id, started, ended) if value is None else Returned(job.id, started, ended, encode_result(value))
+            json, problem = ("", None) if value is None else encode_result(value)
+            if json is None:
+                return Returned(job.id, started, ended, (None, problem))
+            return job._claimed.id, started, ended, json.encode()
         run = explain(error, started, ended, self._runners[job.name].retry_on)
         if run.outcome is Outcome.RELEASED and not run.delay and self.stopping:
             run = replace(
@@ -76,7 +79,8 @@ class Reporter:
         return Ended(job.id, run)
 
     def send(self, report: Report) -> None:
-        if isinstance(report, tuple):
-            self.board.add_success(*report)
-        else:
+        if not isinstance(report, tuple):
             self.channel.send(report)
+        elif not self.board.add_success(*report):
+            job_id, started, ended, json = report
+            self.channel.send(Returned(job_id, started, ended, (json.decode(), None)))

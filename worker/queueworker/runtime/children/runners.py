@@ -24,6 +24,9 @@ from queueworker.runtime.children.failures import Expired, log
 from queueworker.runtime.children.thread_bridge import as_async
 
 _HOOKS_INHERIT = ("timeout", "lost_connection_delay", "lost_connection_errors")
+_NEVER_AWAITABLE = frozenset(
+    (type(None), bool, int, float, str, list, dict)
+)  # asking `inspect` takes ten times as long
 
 
 @dataclass(frozen=True)
@@ -148,4 +151,4 @@ def _call_hook(hook: Callable[[FailedJob], object]) -> Callable[[Job], Any]:
 
 def _completing(call: Callable[[Job], Any]) -> Callable[[Job], Any]:
     """A plain decorator hides that a function is async, and its coroutine would otherwise never run."""
-    return lambda job: result if (result := call(job)) is None else complete(result)
+    return lambda job: result if type(result := call(job)) in _NEVER_AWAITABLE else complete(result)

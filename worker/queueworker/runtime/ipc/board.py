@@ -5,6 +5,8 @@ and success as it happens for next to nothing, and its death never repeats a job
 """
 
 import mmap
+from itertools import pairwise
+from typing import NamedTuple
 
 from queueworker.rules.pace import MAX_CLAIM
 
@@ -14,43 +16,92 @@ STARTED = 1  # when it started
 START_BY = 2  # after this, no job of the handover but its first may start
 STOPPING = 3  # 1 once the worker has begun to shut down
 STOP = 4  # the job that the stop signal is meant for
-_SUCCESSES = 5
-_RING = 6  # (id, started, ended) of each success
+_SUCCESSES = 5  # how many the process has added
+_TEXT_FREED = 6  # the position up to which the process may overwrite the text
+_ENTRIES = 7  # a ring with four words for each success: id, started, ended, and the position after its return value
 
-# The supervisor never has more jobs than this out with one process, so the ring cannot overflow.
-CAPACITY = MAX_CLAIM
+# The supervisor never has more jobs than this out with one process, so the ring of entries cannot overflow.
+_MOST_ENTRIES = MAX_CLAIM
+# The text is a second ring, which holds the return values end to end. A position in it only ever grows.
+_TEXT_BYTES = 128 * 1024
+_FIRST_POSITION = 1  # not 0, which marks a word that has not been written
+
+
+class Successes(NamedTuple):
+    ids: list[int]
+    started: list[int]
+    ended: list[int]
+    values: list[str]  # as JSON, and "" for a job that returned None
 
 
 class Board:
+    """Nothing that a process writes into a ring is 0, and the supervisor zeroes what it has read.
+
+    That is how it notices when an ARM processor shows it the count of successes before their contents.
+    """
+
     def __init__(self) -> None:
-        self.words = memoryview(mmap.mmap(-1, 8 * (_RING + 3 * CAPACITY))).cast("q")
-        self._read = 0
+        self.words = memoryview(mmap.mmap(-1, 8 * (_ENTRIES + 4 * _MOST_ENTRIES))).cast("q")
+        self._entries = self.words[_ENTRIES:].cast("B")
+        self._text = memoryview(mmap.mmap(-1, _TEXT_BYTES))
+        self._taken = 0
+        self._text_taken = self._text_written = _FIRST_POSITION
 
     def reset(self) -> None:
         """Supervisor: make it ready for a new process."""
-        self.words[JOB] = self.words[STOP] = self.words[STOPPING] = self.words[_SUCCESSES] = self._read = 0
+        self.words[JOB] = self.words[STOP] = self.words[STOPPING] = self.words[_SUCCESSES] = self._taken = 0
+        self.words[_TEXT_FREED] = self._text_taken = _FIRST_POSITION
 
-    def add_success(self, job_id: int, started: int, ended: int) -> None:
-        """Job process."""
+    def add_success(self, job_id: int, started: int, ended: int, value: bytes = b"") -> bool:
+        """Job process. Returns False, and adds nothing, if there is no room for the value."""
         words = self.words
+        if value:
+            end = self._text_written + len(value)
+            if end > words[_TEXT_FREED] + _TEXT_BYTES:
+                return False
+            _write(self._text, self._text_written, value)
+            self._text_written = end
         count = words[_SUCCESSES]
-        at = _RING + 3 * (count % CAPACITY)
+        at = _ENTRIES + 4 * (count % _MOST_ENTRIES)
         words[at] = job_id
         words[at + 1] = started
         words[at + 2] = ended
+        words[at + 3] = self._text_written
         words[_SUCCESSES] = count + 1
+        return True
 
-    def take_successes(self) -> tuple[list[int], list[int], list[int]]:
-        """Supervisor: the ids, starts and ends that were added since the last call."""
-        written = self.words[_SUCCESSES]
-        values: list[int] = []
-        while self._read < written:  # twice where the ring wraps
-            first = self._read % CAPACITY
-            count = min(written - self._read, CAPACITY - first)
-            part = self.words[_RING + 3 * first : _RING + 3 * (first + count)]
-            if 0 in (added := part.tolist()):
-                break  # a weakly ordered processor can show the count before the entry
-            part.cast("B")[:] = bytes(part.nbytes)
-            values += added
-            self._read += count
-        return values[0::3], values[1::3], values[2::3]
+    def take_successes(self) -> Successes | None:
+        """Supervisor: those that were added since the last call."""
+        self.words[_TEXT_FREED] = self._text_taken  # one call late, so that our zeroes cannot land on new text
+        if (added := self.words[_SUCCESSES]) == self._taken:
+            return None
+        entries = _read(self._entries, 32 * self._taken, 32 * added)
+        words = memoryview(entries).cast("q").tolist()
+        if 0 in words:
+            return None
+        first = self._text_taken
+        text = _read(self._text, first, words[-1])
+        if 0 in text:
+            return None
+        _write(self._entries, 32 * self._taken, bytes(len(entries)))
+        _write(self._text, first, bytes(len(text)))
+        if text:
+            values = [text[start - first : end - first].decode() for start, end in pairwise([first, *words[3::4]])]
+        else:
+            values = [""] * (added - self._taken)
+        self._taken, self._text_taken = added, words[-1]
+        return Successes(words[0::4], words[1::4], words[2::4], values)
+
+
+def _write(ring: memoryview, position: int, data: bytes) -> None:
+    at = position % len(ring)
+    if len(data) <= (room := len(ring) - at):
+        ring[at : at + len(data)] = data
+    else:
+        ring[at:], ring[: len(data) - room] = data[:room], data[room:]
+
+
+def _read(ring: memoryview, start: int, end: int) -> bytes:
+    at = start % len(ring)
+    before_the_wrap = bytes(ring[at : at + end - start])
+    return before_the_wrap + ring[: end - start - len(before_the_wrap)]

@@ -68,7 +68,7 @@ class Ended(Struct, tag=True):
 
 
 class Returned(Struct, tag=True):
-    """Job process to supervisor: a run succeeded with a value. Other successes go on the board."""
+    """Job process to supervisor: a run succeeded, and its value cannot go on the board."""
 
     id: int
     started: int

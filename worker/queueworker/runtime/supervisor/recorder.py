@@ -24,13 +24,15 @@ class Recorder:
         self.undelivered += len(jobs)
         self.not_ended += len(jobs)
 
-    def succeeded(self, jobs: list[ClaimedJob], started: list[int], ended: list[int], peaks: list[int]) -> None:
-        self.results.add_successes(jobs, started, ended, peaks)
+    def succeeded(
+        self, jobs: list[ClaimedJob], started: list[int], ended: list[int], peaks: list[int], values: list[str]
+    ) -> None:
+        self.results.add_successes(jobs, started, ended, peaks, values)
         self.not_ended -= len(jobs)
         self._statistics.succeeded(jobs, started, ended)
 
     def returned(self, job: ClaimedJob, run: Returned, peak: int) -> None:
-        self.succeeded([job], [run.started], [run.ended], [peak])
+        self.succeeded([job], [run.started], [run.ended], [peak], [""])
         self.results.add_return_value(run.result)
 
     def ended(self, job: ClaimedJob, run: Run) -> None:

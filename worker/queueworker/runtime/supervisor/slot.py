@@ -170,9 +170,10 @@ class Slot:
 
     def collect(self) -> None:
         """Pass on the successes that the process has put on its board."""
-        ids, started, ended = self._board.take_successes()
-        if ids:
-            self._recorder.succeeded(self._release(ids), started, ended, list(map(self.peaks.pop, ids, repeat(0))))
+        if successes := self._board.take_successes():
+            ids, started, ended, values = successes
+            peaks = list(map(self.peaks.pop, ids, repeat(0)))
+            self._recorder.succeeded(self._release(ids), started, ended, peaks, values)
 
     def drop_arguments(self) -> None:
         """They may be megabytes. The first job of a handover cannot come back once it is announced; later ones can."""

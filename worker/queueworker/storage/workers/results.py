@@ -29,32 +29,37 @@ class Results:
     started: list[int] = field(default_factory=list)
     ended: list[int] = field(default_factory=list)
     peaks: list[int] = field(default_factory=list)
-    # By position in those lists, from 1. Not by id, which two jobs can share after a failover.
-    returns: dict[int, ReturnValue] = field(default_factory=dict)
+    returns: list[str | dict[str, str]] = field(default_factory=list)  # JSON, "" for None, or {"error": why}
     transitions: list[Transition] = field(default_factory=list)
     returned_bytes: int = 0
 
     def __len__(self) -> int:
         return len(self.succeeded) + len(self.transitions)
 
-    def add_successes(self, jobs: list[ClaimedJob], started: list[int], ended: list[int], peaks: list[int]) -> None:
+    def add_successes(
+        self, jobs: list[ClaimedJob], started: list[int], ended: list[int], peaks: list[int], values: Sequence[str] = ()
+    ) -> None:
+        """`values` has what each returned as JSON, or "" for None."""
         self.succeeded += jobs
         self.started += started
         self.ended += ended
         self.peaks += peaks
+        self.returns += values or [""] * len(jobs)
+        self.returned_bytes += len("".join(values))
 
     def add_return_value(self, value: ReturnValue) -> None:
         """For the success that was added last."""
-        self.returns[len(self.succeeded)] = value
-        self.returned_bytes += len(value[0] or "")
+        json, problem = value
+        self.returns[-1] = {"error": problem} if problem else json or ""
+        self.returned_bytes += len(json or "")
 
     def halves(self) -> tuple["Results", "Results"]:
         halves, middle = (Results(), Results()), len(self) // 2
         for n, job in enumerate(self.succeeded):
             half = halves[n >= middle]
             half.add_successes([job], [self.started[n]], [self.ended[n]], [self.peaks[n]])
-            if n + 1 in self.returns:
-                half.add_return_value(self.returns[n + 1])
+            returned = self.returns[n]
+            half.add_return_value((returned, None) if isinstance(returned, str) else (None, returned["error"]))
         for n, transition in enumerate(self.transitions, len(self.succeeded)):
             halves[n >= middle].transitions.append(transition)
         return halves
@@ -77,7 +82,7 @@ def record(database: Database, results: Results, worker_name: str, keep_succeede
     params = (
         raw_matrix(_spans(results.succeeded)) if results.succeeded else None,
         raw_matrix([results.started, results.ended, results.peaks]) if results.succeeded else None,
-        raw_json(results.returns) if results.returns else None,
+        raw_json(results.returns) if any(results.returns) else None,
         worker_name.encode(),
         raw_json(keep_succeeded),
         raw_json(results.transitions) if results.transitions else None,

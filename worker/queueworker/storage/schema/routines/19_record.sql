@@ -32,9 +32,10 @@ END $$;
 
 -- running -> succeeded. Returns how many of the jobs were still under their claim.
 --
--- p_runs has three rows: the starts, ends and peaks of the runs. p_returns has [result, error] by position in those,
--- for the jobs that returned something. The jobs come as spans of consecutive ids under one claim, since a span is
--- one descent of the index and needs no join. p_spans has four rows: claims, first ids, last ids and first positions.
+-- p_runs has three rows: the starts, ends and peaks of the runs. p_returns is null if no job returned anything.
+-- Else it is an array in the same order, of each result's JSON as a string, "" for none, or {"error": why}.
+-- The jobs come as spans of consecutive ids under one claim, since a span is one descent of the index and needs no
+-- join. p_spans has four rows: claims, first ids, last ids and first positions.
 CREATE FUNCTION routine.succeed(
     p_spans bigint[], p_runs bigint[], p_returns jsonb, p_clock bigint, p_worker text, p_keep interval
 ) RETURNS integer LANGUAGE plpgsql
@@ -60,7 +61,7 @@ BEGIN
                   -- Without a history, a job is kept only if another may read its result.
                   v_keep OR next_id IS NOT NULL OR (batch_id IS NOT NULL AND routine.is_awaited(batch_id)) AS is_kept,
                   (span.position + id - span.first)::integer AS n,
-                  CASE WHEN p_returns IS NOT NULL THEN p_returns -> (span.position + id - span.first)::text END AS returned
+                  p_returns -> (span.position + id - span.first - 1)::integer AS returned
     ), kept AS (
         INSERT INTO queueworker.finished_job (
             id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts, state, worker,
@@ -70,7 +71,8 @@ BEGIN
         SELECT id, name, queue, args, priority, unique_key, run_at, created_at, has_runs, attempts + 1, 'succeeded',
                p_worker, routine.moment(p_runs[1][n], p_clock), routine.moment(p_runs[2][n], p_clock),
                nullif(p_runs[3][n], 0), CASE WHEN p_runs[3][n] > 0 THEN routine.memory_limit_of(claim_id) END,
-               batch_id, next_id, after_id, occasion, pipeline_id, meta, returned ->> 0, returned ->> 1
+               batch_id, next_id, after_id, occasion, pipeline_id, meta,
+               CASE WHEN jsonb_typeof(returned) = 'string' THEN nullif(returned #>> '{}', '') END, returned ->> 'error'
         FROM done WHERE is_kept
     )
     SELECT count(*), array_agg(id) FILTER (WHERE is_kept), array_agg(id) FILTER (WHERE has_runs AND NOT is_kept),
