@@ -5,7 +5,7 @@ from dataclasses import replace
 from click.testing import CliRunner
 
 from queueworker.cli import main
-from queueworker.control.warnings import no_worker
+from queueworker.control.notices import no_worker
 from tests.dashboard.sample import fill
 
 

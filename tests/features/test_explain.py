@@ -62,7 +62,7 @@ def test_a_limit_is_named_with_its_key_and_when_it_has_room(app, database, sql):
     first, parked = sql.enqueue("sync", {}), sql.enqueue("sync", {"customer": "acme"})
     on_offer, free = sql.enqueue("sync", {}, queue="other"), sql.enqueue("sync", {"customer": "Zoë"}, queue="other")
     mails = [sql.enqueue("mail", {}) for _ in range(7)]
-    assert said(app, parked).endswith("The room that there is goes to earlier jobs first. It is behind 1 job.")
+    assert said(app, parked).endswith("There is room, but earlier jobs get it first. It is behind 1 job.")
     worker.claim(queues=["default"])
 
     assert sql.job(on_offer).held_for is None

@@ -114,14 +114,13 @@ def test_a_long_queue_is_estimated_from_a_fraction_of_it_and_its_short_neighbour
     sql: Sql, database: MeteredDatabase, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setattr(stats, "EXACT_UP_TO", 1000)
-    monkeypatch.setattr(stats, "SAMPLE_PAGES", 200)
     sql.rows("ALTER TABLE queueworker.job SET (autovacuum_enabled = false); ANALYZE queueworker.job")
     add(sql, 100_000, "flood")
     add_finished(sql, 5000, "flood", failure_reason="timeout")
     add(sql, 10, "mail")
     claim_oldest(sql, 3, "mail")
 
-    found = queue_stats(database, ["flood", "mail"])
+    found = queue_stats(database, ["flood", "mail"], pages=200)
 
     assert found["flood"].waiting == pytest.approx(100_000, rel=0.2)
     assert found["flood"].failed == 5000

@@ -39,7 +39,7 @@ _CODES: list[tuple[type[Exception], Exit]] = [
 
 
 class Root(AnswersCelerysFlags, click.Group):
-    """Ends every command that raises one of our errors with its message and exit code."""
+    """Turns a QueueWorkerError from any command into a message and an exit code."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -59,11 +59,11 @@ def _note_dsn_file(ctx: click.Context, _: click.Parameter, path: str | None) -> 
 
 
 def _dsn_or_file(ctx: click.Context, _: click.Parameter, dsn: str | None) -> Dsn | None:
-    """A command gets either flag as its `dsn`."""
+    """Merges --dsn and --dsn-file into the one parameter `dsn`."""
     file: DsnFile | None = ctx.meta.get("dsn_file")
     if file and dsn and ctx.get_parameter_source("dsn") == click.ParameterSource.COMMANDLINE:
         raise click.UsageError("give --dsn or --dsn-file, not both")
-    # The variable is left to `resolve_dsn`, which adds the separate parts to it.
+    # For $QUEUEWORKER_DSN return None. `resolve_dsn` then reads it again, and adds parts such as the password.
     return file or (None if ctx.get_parameter_source("dsn") == click.ParameterSource.ENVIRONMENT else dsn)
 
 
@@ -88,7 +88,7 @@ yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 
 
 def connect(dsn: Dsn | None) -> Control:
-    """Closed when the command ends."""
+    """A Control that is closed when the command ends."""
     from queueworker.control import Control
 
     return click.get_current_context().with_resource(closing(Control.connect(dsn)))

@@ -28,7 +28,7 @@ def dashboard(
 ) -> None:
     """Serve the web dashboard.
 
-    If QUEUEWORKER_DASHBOARD_PASSWORD is set, visitors sign in with it. Without it the dashboard serves only this
+    If QUEUEWORKER_DASHBOARD_PASSWORD is set, users sign in with it. Without it the dashboard serves only this
     machine.
     """
     from queueworker.dashboard.server import serve

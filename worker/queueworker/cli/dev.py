@@ -31,7 +31,7 @@ def dev(**options: Any) -> None:
             # Before the DSN is shown, so that whoever reads it can enqueue at once.
             with closing(Database(postgres.dsn, deadline=None)) as database:
                 migrate(database)
-        # Also for the app's own code, which must not reach a database that the shell happens to name.
+        # Override the variable, so that the app's own code cannot reach a real database that the shell has exported.
         os.environ["QUEUEWORKER_DSN"] = postgres.dsn
         click.echo(f"The database is in {DIRECTORY.absolute()}. To enqueue from another terminal:\n")
         click.echo(f"    export QUEUEWORKER_DSN={postgres.dsn}\n")

@@ -40,14 +40,14 @@ def show(*parts: RenderableType) -> None:
 
 
 def hint(message: str) -> None:
-    """Beside the result rather than part of it."""
+    """Print a dim remark on standard error, where a pipe does not see it."""
     console(stderr=True).print(text(message, "dim"), soft_wrap=True)
 
 
 def table(
     headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, right: Collection[str] = (), cut: Collection[str] = ()
 ) -> Table:
-    """One line a row. The columns named in `cut` give way on a narrow terminal."""
+    """Each row is one line. On a narrow terminal, the columns named in `cut` are shortened."""
     result = Table(box=None, pad_edge=False, header_style="dim")
     for header in headers:
         result.add_column(header.upper(), justify="right" if header in right else "left", no_wrap=header not in cut)

@@ -15,7 +15,7 @@ from queueworker.cli.display import STATE_STYLES, Cell, memory, number, table, t
 from queueworker.control import Finding
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age, relative
-from queueworker.control.warnings import awaiting_rescue, no_worker
+from queueworker.control.notices import awaiting_rescue, no_worker
 from queueworker.storage.people.failures import GROUPED, FailureGroup
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.storage.schedules.listing import ScheduleInfo
@@ -42,7 +42,7 @@ class Overview:
 def overview(seen: Overview) -> list[RenderableType]:
     if not seen.queues:
         return [text("No jobs and no workers yet. Start a worker with `queueworker work APP`.")]
-    parts: list[RenderableType] = [_queues(seen.queues), *_held(seen.queues), "", _capacity(seen.workers)]
+    parts: list[RenderableType] = [_queues(seen.queues), *_breakdowns(seen.queues), "", _capacity(seen.workers)]
     parts += [text(f"{no_worker(queue)}.", "yellow") for queue in seen.queues if queue.status == "no_worker"]
     if seen.failures:
         rows: list[list[Cell]] = [
@@ -73,14 +73,14 @@ def _queues(queues: Sequence[QueueInfo]) -> Table:
     return table(["queue", *figures], map(row, queues), right=figures, cut=["queue"])
 
 
-def _held(queues: Sequence[QueueInfo]) -> Iterator[Text]:
+def _breakdowns(queues: Sequence[QueueInfo]) -> Iterator[Text]:
     for queue in queues:
-        shares = {
+        parts = {
             f"{queue.parked:,} waiting for a limit": queue.parked,
             f"{queue.prefetched:,} of the running only prefetched": queue.prefetched,
             f"{queue.dependent:,} scheduled after other jobs": queue.dependent,
         }
-        if said := [share for share in shares if shares[share]]:
+        if said := [words for words, count in parts.items() if count]:
             yield text(f"{queue.name} has {', '.join(said)}.", "dim")
 
 
@@ -92,8 +92,8 @@ def _capacity(workers: Sequence[WorkerInfo]) -> Text:
     for status, count in Counter(worker.status for worker in workers).items():
         if status not in ("idle", "working"):
             line.append(f" {count:,} {status}.", _WORKER_STYLES.get(status, "yellow"))
-    if held := awaiting_rescue(workers):
-        line.append(f" {held}", "red")
+    if warning := awaiting_rescue(workers):
+        line.append(f" {warning}", "red")
     return line
 
 

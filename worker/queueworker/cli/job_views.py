@@ -65,7 +65,7 @@ def _progress(job: JobSummary) -> str:
 
 
 def page(job: JobInfo, why: Explanation, pipeline: Chain | None, *, full: bool) -> Iterator[RenderableType]:
-    """The error comes last, where the eye is when the output has scrolled by."""
+    """The error comes last, so that it stays on screen when the output is long."""
     state = f"{job.state}: {job.failure_reason}" if job.failure_reason else _state(job)
     yield Text("  ").join([text(f"Job {job.id}", "bold"), text(job.name), text(state, STATE_STYLES.get(job.state, ""))])
     if why.reason or job.cancelling:

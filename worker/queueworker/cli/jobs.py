@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from queueworker.control import Changes, Control, Preview
     from queueworker.storage.people.commands import Action
 
-_EXPLAINED = 10
 _filters = stacked(
     click.option("--state", shell_complete=states, help="scheduled, ready, running, succeeded, failed or cancelled."),
     click.option("--queue", type=TEXT, shell_complete=queue_names, help="In this queue."),
@@ -29,8 +27,8 @@ _filters = stacked(
     click.option("--reason", shell_complete=reasons, help="Failed for this reason, such as oom_killed."),
     click.option("--error-type", type=TEXT, help="Failed with this exception, such as ValueError."),
     click.option("--batch", "batch_id", type=ID, help="Jobs of this batch, at any depth."),
-    click.option("--older-than", type=AGE, help="Ended, or else enqueued, longer ago than this, such as 30d."),
-    click.option("--newer-than", type=AGE, help="Ended, or else enqueued, within this time."),
+    click.option("--older-than", type=AGE, help="Ended (if not, enqueued) longer ago than this, such as 30d."),
+    click.option("--newer-than", type=AGE, help="Ended (if not, enqueued) within this time, such as 1h."),
     click.option("--search", type=TEXT, help="With these words in the name, cause, arguments or error."),
 )
 
@@ -43,14 +41,14 @@ def jobs() -> None:
 @jobs.command("list")
 @_filters
 @click.option("--limit", "-n", type=click.IntRange(1, 100_000), default=20, show_default=True, help="How many to show.")
-@click.option("--before", type=ID, help="Start below this id, to go on from an earlier list.")
+@click.option("--before", type=ID, help="Only jobs with a lower id, for the next page.")
 @click.option("--timeout", type=DURATION, default="2s", show_default=True, help="Stop looking after this long.")
 @json_option
 @dsn_option
 def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> None:
     """List jobs, newest first."""
     from queueworker.cli import display, job_views
-    from queueworker.control.warnings import SEARCH_SCOPE
+    from queueworker.control.notices import SEARCH_SCOPE
 
     control = connect(dsn)
     with display.busy("Searching"):
@@ -97,7 +95,8 @@ def show(job_id: int, full: bool, as_json: bool, dsn: Dsn | None) -> None:
 
 def _add_change(action: Action, help: str) -> None:
     @jobs.command(
-        action.replace("_", "-"), help=f"{help}\n\nGive ids, or filters: then it counts the jobs and asks first."
+        action.replace("_", "-"),
+        help=f"{help}\n\nGive ids or filters. With filters, it counts the jobs and asks first.",
     )
     @click.argument("ids", metavar="[ID]...", type=ID, nargs=-1)
     @_filters
@@ -164,25 +163,21 @@ def _apply(control: Control, action: Action, ids: Sequence[int], filter: dict[st
 
 
 def _report(control: Control, action: Action, changes: Changes, as_json: bool) -> None:
-    from queueworker.control.changes import APPLIES_TO, NO_SUCH_JOB
+    from queueworker.control.changes import NO_SUCH_JOB
+    from queueworker.control.notices import applies_to, skipped_jobs
 
-    changed, skipped = changes.changed, changes.skipped
-    applies = f"{action.replace('_', '-')} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
     if as_json:
         print_json(changes)
-    elif changed:
-        click.echo(control.describe(action, changes))
-    elif not skipped:
-        click.echo(f"No job matches all the filters; {applies}.")
-    if not skipped:
-        return
-    if not as_json and len(skipped) <= _EXPLAINED:
-        for job_id, reason in skipped.items():
-            click.echo(f"Skipped job {job_id}: {reason}{f'; {applies}' if 'state' in reason else ''}.", err=True)
-    elif not as_json:
-        for reason, count in Counter(skipped.values()).most_common():
-            click.echo(f"Skipped {counted(count, 'job')}: {reason}. --json lists the ids.", err=True)
-    sys.exit(Exit.NOT_FOUND if not changed and set(skipped.values()) == {NO_SUCH_JOB} else Exit.NOT_DONE)
+    else:
+        if changes.changed:
+            click.echo(control.describe(action, changes))
+        elif not changes.skipped:
+            click.echo(f"No job matches all the filters; {applies_to(action)}.")
+        for sentence in skipped_jobs(action, changes):
+            click.echo(sentence, err=True)
+    if changes.skipped:
+        none_exists = not changes.changed and set(changes.skipped.values()) == {NO_SUCH_JOB}
+        sys.exit(Exit.NOT_FOUND if none_exists else Exit.NOT_DONE)
 
 
 _add_change("retry", "Run failed or cancelled jobs again, with all their tries.")

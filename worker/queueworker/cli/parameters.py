@@ -1,4 +1,4 @@
-"""Types of flag values, on the same parsers that options in code go through."""
+"""Click types for flag values. They use the same parsers as the options in code."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,7 +41,8 @@ def _lease(text: str) -> float:
 
 
 def _age(text: str) -> float:
-    if (seconds := parse_duration(text)) and not text.strip()[-1].isalpha():  # meant as days, it would delete too much
+    # `--older-than 30` probably means days. Read as seconds, it would delete nearly everything.
+    if (seconds := parse_duration(text)) and not text.strip()[-1].isalpha():
         raise InvalidSetting(f"{text!r} needs a unit, such as 30d, 12h or 90s")
     return seconds
 

@@ -19,7 +19,7 @@ def queues() -> None:
 
 @queues.command()
 @_names
-@click.option("--force", is_flag=True, help="Also a queue that is not in use yet.")
+@click.option("--force", is_flag=True, help="Pause a queue even if no job or worker uses it yet.")
 @json_option
 @dsn_option
 def pause(names: tuple[str, ...], force: bool, as_json: bool, dsn: Dsn | None) -> None:
@@ -46,7 +46,7 @@ def resume(names: tuple[str, ...], as_json: bool, dsn: Dsn | None) -> None:
     from queueworker.control import notices
 
     control = connect(dsn)
-    known = [*control.paused_queues(), *control.fleet.queue_names()]  # the latter stops at a thousand
+    known = [*control.paused_queues(), *control.fleet.queue_names()]  # queue_names lists at most 1,000
     _check_known(names, known, "`queueworker status` shows those that are paused")
     for name in names:
         notice = notices.resumed(name, control.resume(name))

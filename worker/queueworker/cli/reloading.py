@@ -26,7 +26,10 @@ class Reloader:
         self._stopping = False
 
     def run(self) -> int:
-        """Until it is told to stop, or the first worker fails. Returns the exit code."""
+        """Run workers until a signal comes, and return the exit code.
+
+        If the first worker fails, so does the command. If one fails after a reload, wait for the next save.
+        """
         saves = _saves(_folders(self._options["app"]), self._data)
         try:
             next(saves)  # starts the watch, before the worker reads any file
@@ -75,7 +78,7 @@ class Reloader:
     def _on_signal(self, number: int, _: object) -> None:
         self._stopping = True
         if self._worker:
-            self._worker.send_signal(number)  # after Ctrl-C it has the signal twice, and ignores the echo
+            self._worker.send_signal(number)  # Ctrl-C also reaches the worker directly; it counts the two as one
 
 
 def _exit_code(code: int) -> int:
@@ -116,6 +119,6 @@ def _is_source(path: Path, folders: list[Path], data: Path) -> bool:
 
 
 def _holds_no_source(folder: Path) -> bool:
-    """By name too, because a virtual environment that is being deleted may have lost its marks already."""
+    """Also goes by name, because a virtual environment that is being deleted may have lost its pyvenv.cfg already."""
     by_name = folder.name.startswith(".") or folder.name in ("site-packages", "node_modules")
     return by_name or any(os.path.lexists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta"))

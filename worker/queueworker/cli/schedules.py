@@ -10,10 +10,14 @@ from queueworker.storage.connections.sources import Dsn
 
 
 @click.group(invoke_without_command=True)
-@click.option("--prefix", default="", help="Only those whose name starts with this.")
-@click.option("--after", default="", metavar="NAME", help="Go on after this schedule.")
+@click.option("--prefix", default="", help="Only schedules whose name starts with this.")
+@click.option("--after", default="", metavar="NAME", help="Start after this name, for the next page.")
 @click.option(
-    "--limit", default=100, show_default=True, type=click.IntRange(min=1), help="How many that were set at run time."
+    "--limit",
+    default=100,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="Most schedules to show, besides those in code.",
 )
 @json_option
 @dsn_option
@@ -23,14 +27,12 @@ def schedules(ctx: click.Context, prefix: str, after: str, limit: int, as_json: 
     from queueworker.cli import display, fleet_views
 
     if ctx.invoked_subcommand:
-        # A --dsn that was passed over would run the schedule in another database.
+        # In `schedules --dsn X run-now`, the --dsn would be ignored and the schedule run in the wrong database.
         sources = {ctx.get_parameter_source(str(option.name)) for option in schedules.params}
         if click.ParameterSource.COMMANDLINE in sources:
             raise click.UsageError(f"put the options after `{ctx.invoked_subcommand}`")
         return
-    found = connect(dsn).fleet.schedules(prefix=prefix, after=after, limit=limit + 1)
-    if has_more := sum(not schedule.in_code for schedule in found) > limit:
-        found.pop()
+    found, next_after = connect(dsn).fleet.schedule_page(prefix=prefix, after=after, limit=limit)
     if as_json:
         print_json(found)
     elif found:
@@ -39,13 +41,13 @@ def schedules(ctx: click.Context, prefix: str, after: str, limit: int, as_json: 
         display.hint("No schedule matches.")
     else:
         display.hint('No schedules. One appears when a worker starts with a job like @app.job(cron="0 3 * * *").')
-    if has_more:
-        click.echo(f"There are more. For the next page, add --after={shlex.quote(found[-1].name)}", err=True)
+    if next_after:
+        click.echo(f"There are more. For the next page, add --after={shlex.quote(next_after)}", err=True)
 
 
 @schedules.command("run-now")
 @click.argument("name")
-@click.option("--in-code", is_flag=True, help="The one in code, if one that was set at run time has the same name.")
+@click.option("--in-code", is_flag=True, help="If two schedules have this name, run the one in code.")
 @json_option
 @dsn_option
 def run_now(name: str, in_code: bool, as_json: bool, dsn: Dsn | None) -> None:

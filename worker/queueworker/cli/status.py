@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.option("--watch", "-w", is_flag=True, help="Keep it up to date until Ctrl-C. With --json, a line each time.")
-@click.option("--interval", type=DURATION, default="2s", show_default=True, help="The pause between two looks.")
+@click.option("--interval", type=DURATION, default="2s", show_default=True, help="How often --watch refreshes.")
 @json_option
 @dsn_option
 def status(watch: bool, interval: float, as_json: bool, dsn: Dsn | None) -> None:
@@ -46,7 +46,7 @@ def status(watch: bool, interval: float, as_json: bool, dsn: Dsn | None) -> None
 
 
 def _looks(fleet: Fleet, interval: float) -> Looks:
-    """Goes on through an outage, but not through a refusal, which waiting will not mend."""
+    """Yields an overview or an outage, for ever. A wrong password raises, since waiting will not fix it."""
     from queueworker.cli.fleet_views import Overview
 
     while True:

@@ -11,7 +11,7 @@ _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_ASCII}]")
 
 
 def printable(text: str, *, lines: bool = False) -> str:
-    """With such characters spelled out. `lines` keeps line breaks and tabs."""
+    r"""Spells out unsafe characters, so that an escape becomes \x1b. `lines` keeps line breaks and tabs."""
     kept = "\n\t" if lines else ""
     return _UNSAFE.sub(lambda match: match[0] if match[0] in kept else ascii(match[0])[1:-1], text)
 

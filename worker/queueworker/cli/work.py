@@ -73,7 +73,7 @@ worker_options = stacked(
         type=click.Choice(["auto", "text", "json"]),
         default="auto",
     ),
-    # The operator sets these, in the environment. `--pool` would pass for Celery's flag.
+    # The operator sets these, in the environment. It is --pool-name because Celery users would misread --pool.
     *(_option(flag, hidden=True) for flag in ("--pod-name", "--pod-uid", "--revision", "--flight-record")),
     _option("--halt-on-failures/--no-halt-on-failures", hidden=True),
     click.option("--pool-name", "pool", envvar="QUEUEWORKER_POOL", hidden=True),
@@ -90,7 +90,7 @@ def run_worker(log_level: str, log_format: logs.LogFormat, **settings: Any) -> b
 
 
 def start_over() -> NoReturn:
-    """In the same process, so that a container sees no exit and earns no back-off."""
+    """Restart by exec. If the process exited, Kubernetes would count a restart and delay the next one."""
     sys.stdout.flush()
     stderr.drain()
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -1,7 +1,10 @@
 """`queueworker workers`"""
 
+from __future__ import annotations
+
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +14,10 @@ from queueworker.cli.text import print_json
 from queueworker.errors import DatabaseUnavailable, NotFound, QueueWorkerError
 from queueworker.storage.connections.sources import Dsn
 from queueworker.units import counted
+
+if TYPE_CHECKING:
+    from queueworker.control.fleet import Fleet
+    from queueworker.storage.people.fleet import WorkerInfo
 
 
 @click.group()
@@ -47,7 +54,7 @@ def restart(names: tuple[str, ...], wait: float | None, yes: bool, as_json: bool
     Each keeps its process id, so its container does not restart. Without names it restarts all, and asks first.
     """
     from queueworker.cli import display
-    from queueworker.control.warnings import restart_terms
+    from queueworker.control.notices import restart_terms
 
     fleet = connect(dsn).fleet
     if not (chosen := fleet.live_workers(names)):
@@ -60,21 +67,23 @@ def restart(names: tuple[str, ...], wait: float | None, yes: bool, as_json: bool
         print_json({"restarting": [worker.name for worker in asked]})
     else:
         click.echo(f"Asked {counted(len(asked), 'worker')} to restart. {restart_terms(asked)}")
-    if wait is None:
-        return
-    deadline = time.monotonic() + wait
-    late = asked
-    with display.busy("Waiting for them to be back"):
-        while True:
-            with suppress(DatabaseUnavailable):  # `queueworker dev` restarts its database too
-                late = fleet.not_yet_restarted(asked)
-            if not late:
-                break
-            if time.monotonic() > deadline:
-                raise QueueWorkerError(
-                    f"not back after {wait:g} s: {', '.join(worker.name for worker in late)}; "
-                    "`queueworker workers list` shows those still running a job, and the others' logs say why"
-                )
-            time.sleep(0.25)
-    if not as_json:
-        click.echo("All are back.")
+    if wait is not None:
+        with display.busy("Waiting for them to be back"):
+            _wait_until_back(fleet, asked, wait)
+        if not as_json:
+            click.echo("All are back.")
+
+
+def _wait_until_back(fleet: Fleet, asked: list[WorkerInfo], seconds: float) -> None:
+    deadline, late = time.monotonic() + seconds, asked
+    while True:
+        with suppress(DatabaseUnavailable):  # a short outage does not end the wait
+            late = fleet.not_yet_restarted(asked)
+        if not late:
+            return
+        if time.monotonic() > deadline:
+            raise QueueWorkerError(
+                f"not back after {seconds:g} s: {', '.join(worker.name for worker in late)}; "
+                "`queueworker workers list` shows those still running a job, and the others' logs say why"
+            )
+        time.sleep(0.25)

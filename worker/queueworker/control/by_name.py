@@ -1,4 +1,4 @@
-"""A call that has a job's name, and not its code."""
+"""Builds a job from its name and arguments, for callers who have not imported its code."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -14,6 +14,8 @@ from queueworker.units import Duration, parse_duration
 
 
 class CallOptions(TypedDict, total=False):
+    """The keyword arguments of `Control.enqueue`."""
+
     queue: str | None
     priority: int
     delay: Duration | None

@@ -1,4 +1,4 @@
-"""What people do to jobs, in two steps: find the ids, then change those and no others."""
+"""Retry, cancel, delete and run now. `preview` finds the ids, and `apply` changes those jobs and no others."""
 
 import dataclasses
 import time
@@ -29,13 +29,17 @@ APPLIES_TO: dict[Action, tuple[State, ...]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Preview:
+    """The jobs that an action would change."""
+
     ids: Sequence[int]  # newest first
     before: int | None  # where to go on, or None at the end
-    in_pipelines: Sequence[int] = ()  # those of the ids that `consequences` needs
+    in_pipelines: Sequence[int] = ()  # those of the ids that are in a chain or batch, for `consequences`
 
 
 @dataclasses.dataclass(frozen=True)
 class Changes:
+    """The ids of the jobs that an action has changed, and of those that it has skipped."""
+
     changed: list[int]
     skipped: dict[int, str]  # with the reason for each
 
@@ -69,12 +73,12 @@ def preview(
 def apply(
     pool: Pool, action: Action, ids: Iterable[int], selection: Selection, on_progress: OnProgress | None
 ) -> Changes:
-    """In chunks that commit one by one, so that no lock is held for long."""
-    # A job whose result could not be stored runs again only for someone who says that it has succeeded.
+    """Commits 1,000 jobs at a time, so that no lock is held for long."""
+    # `retry(id, state="succeeded")` is the one way to run a succeeded job again, if its result could not be stored.
     if (action, selection.states) != ("retry", ("succeeded",)):
         selection = _narrowed(selection, action)
-    # A retry has to begin with a chain's first job, for the rest to wait for it. The others begin with its last,
-    # since ending an earlier one would take the rest out of the selection.
+    # Retry a chain from its first job, so that the later ones wait for it. Cancel or delete it from its last job:
+    # ending the first would cancel the others, and they would then be reported as skipped.
     asked = sorted(set(ids), reverse=action != "retry")
     changed: set[int] = set()
     for chunk in _chunks(asked):
@@ -82,15 +86,15 @@ def apply(
         if on_progress:
             on_progress(len(chunk))
     skipped = sorted(job_id for job_id in asked if job_id not in changed)
-    reasons = _explain(pool, action, selection, skipped)
+    reasons = _why_skipped(pool, action, selection, skipped)
     for wait in _WAITS_FOR_HOLDS:
         if not (held := [job_id for job_id, reason in reasons.items() if reason == _HELD]):
             break
         time.sleep(wait)
         for chunk in _chunks(held):
             changed.update(pool.call(commands.apply, action, dataclasses.replace(selection, ids=chunk)))
-        reasons |= _explain(pool, action, selection, held)
-    # Workers would do this too, but these actions leave no due job for which a pool at zero would start one.
+        reasons |= _why_skipped(pool, action, selection, held)
+    # Finish cancelling the later steps here. Workers would do it too, but a pool at zero starts none for that.
     while changed and action in ("cancel", "delete") and pool.call(commands.follow_up):
         pass
     if action == "retry":
@@ -99,7 +103,7 @@ def apply(
     return Changes(sorted(changed), {job_id: reason for job_id, reason in reasons.items() if job_id not in changed})
 
 
-def _explain(pool: Pool, action: Action, selection: Selection, skipped: Sequence[int]) -> dict[int, str]:
+def _why_skipped(pool: Pool, action: Action, selection: Selection, skipped: Sequence[int]) -> dict[int, str]:
     reasons = dict.fromkeys(skipped, NO_SUCH_JOB)
     for chunk in _chunks(skipped):
         matching = pool.call(browse.matching_ids, dataclasses.replace(selection, ids=chunk), NEWEST).ids

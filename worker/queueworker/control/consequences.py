@@ -22,7 +22,7 @@ _FOLLOWED = ("failed_step", "cancelled_step")
 
 @dataclass(frozen=True)
 class Consequences:
-    """Numbers of other jobs. None is above MOST_COUNTED, which stands for that many or more."""
+    """How many other jobs would change too. Counting stops at 10,000, so that number means 10,000 or more."""
 
     retried: int = 0
     cancelled: int = 0
@@ -30,7 +30,7 @@ class Consequences:
 
     @property
     def summary(self) -> str:
-        """Empty if no other job changes."""
+        """Such as "2 other jobs of the same pipeline will be retried too." Empty if no other job changes."""
         fates = {
             "of the same pipeline will be retried too": self.retried,
             "further on in the pipeline will be cancelled": self.cancelled,
@@ -58,7 +58,7 @@ def forecast(database: Database, action: Action, ids: Sequence[int]) -> Conseque
             walk = _Walk(database, "cancelled", ids)
             walk.resume(Counter(link.batch_id for link, state in ended if state == "failed" and not link.occasion))
             return Consequences(retried=walk.count(link for link, _ in ended))
-        # A batch has counted a finished member already, so deleting that only concerns the steps after it.
+        # Deleting a finished job does not change its batch's counts. It affects only the later steps of its chain.
         broken = [link for link, _ in ended if link.next]
         cancelled = _Walk(database, "dependent", ids).count(unfinished + broken)
         later = [link.next for link in broken if link.next]
@@ -68,7 +68,7 @@ def forecast(database: Database, action: Action, ids: Sequence[int]) -> Conseque
 
 
 class _Walk:
-    """From some jobs along their chains, into the batches that come after them, and out of those around them."""
+    """Collects the jobs that follow the chosen ones: later steps, the members of later batches, and completion jobs."""
 
     def __init__(self, database: Database, kind: Followers, chosen: Sequence[int]) -> None:
         self._database, self._kind, self._chosen = database, kind, set(chosen)
@@ -78,8 +78,8 @@ class _Walk:
 
     def resume(self, retried_failures: Counter[int | None]) -> None:
         """Add the members that come back because their batch no longer has too many failures."""
-        stopped = parts.stopped_batches(self._database, [batch_id for batch_id in retried_failures if batch_id])
-        mended = [batch.id for batch in stopped if retried_failures[batch.id] >= batch.excess]
+        excess = parts.excess_failures(self._database, [batch_id for batch_id in retried_failures if batch_id])
+        mended = [batch_id for batch_id, too_many in excess.items() if retried_failures[batch_id] >= too_many]
         self._add(parts.jobs_within(self._database, mended, (*_FOLLOWED, "allowed_failures"), self._limit))
 
     def count(self, start: Iterable[Link]) -> int:
@@ -92,7 +92,7 @@ class _Walk:
         database, retry = self._database, self._kind == "cancelled"
         ends = {(link.batch_id, link.occasion) for link in links if link.batch_id and not link.next}
         firsts = parts.completions(database, {batch_id for batch_id, occasion in ends if not occasion})
-        # A cancel only takes the chance from on_success. A retry opens the batch again, for all occasions.
+        # A cancel affects only the batch's on_success job. A retry reopens the batch, and so affects all three.
         reached = {part for _, occasion, part in firsts if retry or occasion == "on_success"}
         reached |= {link.next for link in links if link.next}
         entered = {-part for part in reached if part < 0}

@@ -1,3 +1,5 @@
+"""`Control`, through which Python, the command line and the dashboard look at jobs and change them."""
+
 import asyncio
 import builtins
 import math
@@ -19,7 +21,6 @@ from queueworker.control.filters import Filter, check_id, check_limit, select
 from queueworker.control.fleet import Fleet
 from queueworker.control.pipelines import Chain
 from queueworker.control.tallies import Tally, tally
-from queueworker.control.visits import Visits
 from queueworker.errors import InvalidSetting, JobFailed, NotFound, QueueWorkerError
 from queueworker.rules.models import load_model
 from queueworker.rules.names import check_queue
@@ -29,6 +30,7 @@ from queueworker.storage.connections.sources import Dsn
 from queueworker.storage.people import browse, commands, waits
 from queueworker.storage.people.browse import NEWEST, BatchInfo, JobInfo, JobSummary, Page
 from queueworker.storage.people.commands import Action
+from queueworker.storage.people.dashboard_state import DashboardState
 from queueworker.storage.producers.enqueue import insert
 from queueworker.storage.workers import upkeep
 from queueworker.units import Duration, parse_duration
@@ -41,22 +43,29 @@ def _no_code(name: str) -> Any:
 
 
 class Control:
+    """Finds, inspects and changes jobs. Get one as `app.control`, or from `Control.connect(dsn)`.
+
+    Methods that take `**filter` accept the keys of `Filter`, as in `control.retry(queue="mail", reason="timeout")`.
+    """
+
     def __init__(self, pool: Pool, result_type: Callable[[str], Any] = _no_code) -> None:
         self._result_type = result_type
         self.fleet = Fleet(pool)
-        self.visits = Visits(pool)
+        self.dashboard_state = DashboardState(pool)
         self._pool = pool
         self._call = pool.call
 
     @classmethod
     def connect(cls, dsn: Dsn | None = None) -> Self:
-        """To `dsn` or else $QUEUEWORKER_DSN, on first use."""
+        """A Control that needs no app. It connects on first use, to `dsn` or else to $QUEUEWORKER_DSN."""
         return cls(Pool(dsn, size=8))
 
     def close(self) -> None:
+        """Close the idle connections. A later call opens a new one."""
         self._pool.close()
 
     def get(self, job_id: int) -> JobInfo:
+        """The job with its arguments, result, error, runs and checkpoints. Raises NotFound."""
         if job := self._call(browse.get_job, check_id(job_id)):
             return job
         raise NotFound(f"there is no job {job_id}; if it succeeded, it may have been pruned")
@@ -69,7 +78,7 @@ class Control:
         return found[job_id]
 
     def explain_all(self, ids: Iterable[int]) -> dict[int, Explanation]:
-        """For those of these jobs that wait, with one query."""
+        """`explain` for many jobs with one query, by id. Jobs that do not wait are left out."""
         wanted = {check_id(job_id) for job_id in ids}
         found = self._call(waits.waits, wanted) if wanted else []
         now = datetime.now(UTC)
@@ -80,12 +89,16 @@ class Control:
         return self._call(pipelines.draw, check_id(job_id))
 
     def batch_pipeline(self, batch_id: int) -> Chain | None:
+        """As `pipeline`, for the steps around a batch."""
         return self._call(pipelines.draw, -check_id(batch_id))
 
     def page(
         self, *, before: int | None = None, limit: int = 100, timeout: Duration | None = 0, **filter: Unpack[Filter]
     ) -> Page:
-        """Stops looking after `timeout`, so with a rare filter it may be short, or empty, and still have a `before`."""
+        """Up to `limit` matching jobs, newest first. For the next page, pass this page's `.before`.
+
+        The search stops after `timeout`. If few jobs match, a page can therefore be short or empty and not be the last.
+        """
         selection, deadline = select(filter), _deadline(timeout)
         page = self._call(browse.page, selection, _start(before), check_limit(limit))
         while page.before and len(page.jobs) < limit and time.monotonic() < deadline:
@@ -94,10 +107,11 @@ class Control:
         return page
 
     def list(self, *, limit: int = 100, **filter: Unpack[Filter]) -> builtins.list[JobSummary]:
-        """Newest first, however long it takes to find them."""
+        """Up to `limit` matching jobs, newest first. Unlike `page`, it searches for as long as that takes."""
         return self.page(limit=limit, timeout=None, **filter).jobs
 
     def count(self, **filter: Unpack[Filter]) -> int:
+        """The exact number of matching jobs. It may read all jobs; `tally` is the quick alternative."""
         selection, count = select(filter), 0
         before: int | None = NEWEST
         while before:
@@ -106,7 +120,7 @@ class Control:
         return count
 
     def tally(self, **filter: Unpack[Filter]) -> Tally:
-        """A `count` that is quick on any database, and says whether it is exact."""
+        """A `count` that is quick however many jobs there are. Its `.accuracy` says whether it is exact."""
         return tally(self._pool, self.fleet, select(filter))
 
     def consequences(self, action: Action, ids: Sequence[int]) -> Consequences:
@@ -122,7 +136,10 @@ class Control:
         timeout: Duration | None = None,
         **filter: Unpack[Filter],
     ) -> Preview:
-        """The ids of the jobs that the action would change. A `limit` or `timeout` may leave older ones out."""
+        """The `.ids` of the jobs that the action would change, for `apply`. Nothing is changed.
+
+        If a `limit` or `timeout` stops the search early, `.before` says where to go on.
+        """
         limit = None if limit is None else check_limit(limit)
         return changes.preview(self._pool, action, select(filter), _start(before), limit, _deadline(timeout))
 
@@ -154,11 +171,14 @@ class Control:
         return self._change("run_now", ids, on_progress, filter)
 
     def enqueue(self, name: str, args: Mapping[str, object], **options: Unpack[CallOptions]) -> int:
-        """By name, without the job's code: its queue is unknown, and only a worker can check the arguments."""
+        """Enqueue a job by its name, without importing its code, and return its id.
+
+        It goes to the queue `default` unless you give `queue=`. Only a worker can check that the arguments fit.
+        """
         return self._call(insert, [job_by_name(name, args, **options)])[0].id
 
     def doctor(self, *, snapshot_age: Duration = "5m") -> builtins.list[Finding]:
-        """At least one finding for each check. A database that cannot be reached is a finding too."""
+        """Run the checks of `queueworker doctor`. A database that cannot be reached gives a finding, not an error."""
         return builtins.list(examine(self._pool, parse_duration(snapshot_age)))
 
     @overload
@@ -170,9 +190,9 @@ class Control:
     @overload
     def wait(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = ...) -> Any: ...
     def wait(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = UNSET) -> Any:
-        """The job's return value, rebuilt as `type`. Raises JobFailed, or TimeoutError.
+        """Wait for the job to end, and return its result as `type`. Raises JobFailed or TimeoutError.
 
-        Given what `enqueue` returned, and not an id, `type` is by default what the job's function returns.
+        If you pass what `enqueue` returned and not an id, `type` defaults to the return annotation of the job.
         """
         number = job_id.id if isinstance(job_id, Enqueued) else job_id
         for delay in _polls(number, timeout):
@@ -190,6 +210,7 @@ class Control:
     @overload
     async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = ...) -> Any: ...
     async def wait_async(self, job_id: int | Enqueued, *, timeout: Duration | None = None, type: Any = UNSET) -> Any:
+        """As `wait`, without blocking the event loop."""
         number = job_id.id if isinstance(job_id, Enqueued) else job_id
         for delay in _polls(number, timeout):
             await asyncio.sleep(delay)
@@ -202,20 +223,21 @@ class Control:
         return self._call(commands.pause, check_queue(queue))
 
     def resume(self, queue: str) -> bool:
-        """False if it was not paused."""
+        """Let workers claim from a paused queue again. False if it was not paused."""
         return self._call(commands.resume, check_queue(queue))
 
     def paused_queues(self) -> builtins.list[str]:
+        """The names of the paused queues, in order."""
         return self._call(commands.paused_queues)
 
     def batch(self, batch_id: int) -> BatchInfo:
-        found = self._call(browse.batches, check_id(batch_id) + 1, 1)
-        if found and found[0].id == batch_id:
-            return found[0]
+        """The batch's counts and progress. Raises NotFound."""
+        if batch := self._call(browse.get_batch, check_id(batch_id)):
+            return batch
         raise NotFound(f"there is no batch {batch_id}; a batch is pruned a week after it has finished")
 
     def batches(self, *, before: int | None = None, limit: int = 100) -> builtins.list[BatchInfo]:
-        """Newest first."""
+        """Up to `limit` batches, newest first. For the next page, give the last id as `before`."""
         return self._call(browse.batches, _start(before), limit)
 
     def cancel_batch(self, batch_id: int) -> BatchInfo:
@@ -232,7 +254,7 @@ class Control:
         try:
             return self.get(job_id)
         except NotFound:
-            if all(batch.id != job_id for batch in self.batches(before=job_id + 1, limit=1)):
+            if not self._call(browse.get_batch, job_id):
                 raise
         raise InvalidSetting(
             f"{job_id} is the id of a batch, which has no result; wait for a step after it, as in "

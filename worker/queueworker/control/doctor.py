@@ -7,7 +7,7 @@ from typing import Literal
 
 from queueworker.control.fleet import Fleet, QueueInfo
 from queueworker.control.formats import format_age
-from queueworker.control.warnings import no_worker
+from queueworker.control.notices import no_worker
 from queueworker.errors import AccessDenied, DatabaseError, SchemaError
 from queueworker.rules.health import STARTUP
 from queueworker.rules.job import Limit
@@ -28,16 +28,16 @@ _MANY_DEAD_ROWS = 100_000
 
 @dataclass(frozen=True)
 class Finding:
-    """A `problem` keeps jobs from running, and a `warning` may come to. Both have a remedy."""
+    """The result of a check. A `problem` keeps jobs from running, and a `warning` may do so later."""
 
     check: str
     level: Level
     summary: str
-    remedy: str | None = None
+    remedy: str | None = None  # None if the level is `ok`
 
 
 def examine(pool: Pool, snapshot_age: float) -> Iterator[Finding]:
-    """Stops after a check that the rest depend on."""
+    """Runs every check, but stops early if the database cannot be reached or its schema does not fit."""
     call, fleet = pool.call, Fleet(pool)
     try:
         session = call(health.session)
@@ -161,7 +161,7 @@ def _stalled_queues(queues: Sequence[QueueInfo]) -> Iterator[Finding]:
 
 
 def _split_groups(limits: Mapping[str, Limit]) -> Iterator[Finding]:
-    """One app refuses this at import, but cannot know what another declares."""
+    """Finds jobs of one limit_group with different limits. Within one app, that is already refused at import."""
     first_of_group: dict[str | None, str] = {}
     for name, limit in limits.items():
         first = first_of_group.setdefault(limit.limit_group, name)

@@ -18,6 +18,8 @@ _OCCASIONS = {"on_success": "to succeed", "on_failure": "to fail", "on_finish": 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why a job waits: a `reason` for code to test, and a `summary` for people to read."""
+
     reason: Reason | None  # None unless the job waits
     summary: str
     brief: str = ""  # a few words, for a row of a list
@@ -27,12 +29,12 @@ class Explanation:
 
 
 def explain_wait(wait: Wait, now: datetime) -> Explanation:
-    """The first obstacle is the reason. A pause or a missing worker is mentioned in any case, as it will not pass."""
-    its_turn = _dependency(wait) or _time(wait, now)
+    """The first obstacle is the reason. A pause or a missing worker is always mentioned, since it needs a person."""
+    not_due = _dependency(wait) or _time(wait, now)
     unserved = _unserved(wait)
-    found = its_turn or unserved or _limit(wait, now) or _busy(wait)
+    found = not_due or unserved or _limit(wait, now) or _busy(wait)
     sentences = [found.summary]
-    if its_turn and unserved:
+    if not_due and unserved:
         sentences.append(unserved.summary)
     if wait.expires is not None and wait.waits_for not in ("predecessor", "batch"):
         sentences.append(f"It expires in {format_age(max(0, wait.due_in + wait.expires))} unless it has started.")
@@ -118,7 +120,7 @@ def _unserved(wait: Wait) -> Explanation | None:
 
 
 def _limit(wait: Wait, now: datetime) -> Explanation | None:
-    """A job that is on offer may lack room too, and a parked one may have been passed over for earlier ones."""
+    """A job waits for its limit if the limit is full, or if the job is parked behind others that get the room first."""
     room = wait.room or Room()
     no_place, no_start = (left is not None and left <= 0 for left in (room.places, room.starts))
     if not wait.room or not (no_place or no_start or wait.waits_for == "limit"):
@@ -144,7 +146,7 @@ def _prospects(room: Room, *, no_place: bool, no_start: bool) -> Iterator[str]:
     if no_start:
         yield f"The rate has room again in {format_age(next_start)}."
     if not (no_place or no_start):
-        yield "The room that there is goes to earlier jobs first."
+        yield "There is room, but earlier jobs get it first."
     if room.ahead:
         more = room.ahead >= MOST_AHEAD
         line = f"It is behind {'at least ' if more else ''}{counted(room.ahead, 'job')}"

@@ -1,4 +1,4 @@
-"""Which jobs a call is about, as users say it."""
+"""Checks the filters that users give, and turns them into a `Selection` for the storage layer."""
 
 from typing import TypedDict, get_args
 
@@ -17,7 +17,10 @@ FAILURE_REASONS = (
 
 
 class Filter(TypedDict, total=False):
-    """A job has to match all that is given. Its age counts from its end, or else from when it was enqueued."""
+    """Selects the jobs that match every key that is given. `reason` and `error_type` imply `state="failed"`.
+
+    `older_than` and `newer_than` count from a job's end, or from when it was enqueued if it has not ended.
+    """
 
     state: State | None
     queue: str | None

@@ -1,4 +1,4 @@
-"""How the doctor, the command line and the dashboard put things for people."""
+"""Times, batches and JSON as the command line and the dashboard show them."""
 
 import re
 from datetime import UTC, datetime
@@ -8,7 +8,6 @@ import msgspec
 
 from queueworker.storage.people.browse import BatchInfo
 
-PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "run_now": "Brought forward"}
 _DEEPEST_INDENTED = 50
 
 
@@ -33,18 +32,17 @@ def relative(moment: datetime) -> str:
 
 
 def batch_counts(batch: BatchInfo) -> dict[str, int]:
-    """Its members by how they have ended, without the zeros."""
+    """Such as {"succeeded": 7, "unfinished": 3}. Counts of zero are left out."""
     ended = {"succeeded": batch.succeeded, "failed": batch.failed, "cancelled": batch.cancelled}
     counts = ended | {"unfinished": batch.total - sum(ended.values())}
     return {label: count for label, count in counts.items() if count}
 
 
 def why_cancelled(batch: BatchInfo) -> str:
-    """Empty unless it was."""
+    """A sentence on why the batch was cancelled. Empty if it was not."""
     if not batch.cancelled_at:
-        return (
-            "Cancelled, because what it waited for did not succeed." if batch.awaited in ("failed", "cancelled") else ""
-        )
+        never_started = batch.awaited in ("failed", "cancelled")
+        return "Cancelled, because what it waited for did not succeed." if never_started else ""
     if batch.cancelled_by != "allowed_failures":  # members that were running may have failed since
         return "Cancelled on request."
     if batch.allowed_failures is not None and batch.failed > batch.allowed_failures:
@@ -53,7 +51,7 @@ def why_cancelled(batch: BatchInfo) -> str:
 
 
 def indented(json: str, indent: int = 2) -> str:
-    """Deep nesting is left as it is: its indentation would grow with the square of the depth."""
+    """JSON nested over 50 deep is returned as it is. Indenting 3,000 levels would add 18 MB of spaces."""
     brackets = re.sub(r'"(?:[^"\\]++|\\.)*+"?|[^][{}"]++', "", json)
     if max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0) > _DEEPEST_INDENTED:
         return json

@@ -1,22 +1,30 @@
-"""What a change has done, in the words that the command line and the dashboard both use."""
+"""The sentences that the command line, the dashboard and the doctor share: what a change did, and what is wrong."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from queueworker.control.changes import Changes
-from queueworker.control.formats import PAST_TENSE
-from queueworker.control.warnings import restart_terms
+from queueworker.control.changes import APPLIES_TO, Changes
+from queueworker.control.fleet import QueueInfo
+from queueworker.control.formats import format_age
+from queueworker.rules.search import ARGS_CHARS, ERROR_CHARS
 from queueworker.storage.people.browse import BatchInfo
 from queueworker.storage.people.commands import Action
 from queueworker.storage.people.fleet import WorkerInfo
 from queueworker.units import counted
 
+SEARCH_SCOPE = (
+    f"A search reads a job's name and cause, the first {ARGS_CHARS:,} characters of its arguments and the first "
+    f"{ERROR_CHARS} of its error. The words must follow each other."
+)
+_PAST_TENSE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted", "run_now": "Brought forward"}
+_NAMED_IDS = 10
+
 
 @dataclass(frozen=True)
 class Notice:
     text: str
-    as_asked: bool = True  # False if it did nothing, or only a part
+    as_asked: bool = True  # False if the change did nothing, or only part of what was asked
 
 
 def paused(queue: str, changed: bool) -> Notice:
@@ -30,7 +38,7 @@ def resumed(queue: str, changed: bool) -> Notice:
 
 
 def restarted(worker: WorkerInfo) -> Notice:
-    """For the worker as it was before it was asked."""
+    """`worker` was read before the request, so `restarting` is about an earlier one."""
     if worker.restarting:
         return Notice(f"{worker.name} was restarting already.", False)
     return Notice(f"Asked {worker.name} to restart. {restart_terms([worker])}")
@@ -53,24 +61,62 @@ def cancelled_batch(before: BatchInfo, after: BatchInfo) -> Notice:
 
 
 def changed_jobs(action: Action, changes: Changes, running: Sequence[int]) -> str:
-    """Empty if none has changed. A job that is still `running` after a cancel may yet end by itself."""
+    """Such as "Cancelled 3 jobs." A job that is still `running` was only asked to stop, and may yet succeed."""
     stopping = set(running).intersection(changes.changed) if action == "cancel" else set()
     done = [job_id for job_id in changes.changed if job_id not in stopping]
-    sentences = [f"{PAST_TENSE[action]} {_jobs(done)}."] if done else []
+    sentences = [f"{_PAST_TENSE[action]} {_jobs(done)}."] if done else []
     if stopping:
         sentences.append(f"Asked {_jobs(list(stopping), 'running job')} to stop.")
     return " ".join(sentences)
 
 
-def with_skipped(changed: str, changes: Changes) -> Notice:
-    """Adds a sentence for each reason to what `changed_jobs` has said."""
-    one_with = {reason: job_id for job_id, reason in changes.skipped.items()}
-    sentences = [
-        f"Skipped {f'job {one_with[reason]}' if count == 1 else counted(count, 'job')}: {reason}."
-        for reason, count in Counter(changes.skipped.values()).most_common()
-    ]
-    return Notice(" ".join([changed, *sentences]).strip(), not changes.skipped)
+def skipped_jobs(action: Action, changes: Changes) -> list[str]:
+    """A sentence for each reason, such as "Skipped 2 jobs (7, 8): there is no such job." """
+    ids_by_reason = defaultdict(list)
+    for job_id, reason in changes.skipped.items():
+        ids_by_reason[reason].append(job_id)
+    sentences = []
+    for reason, ids in ids_by_reason.items():
+        named = ", ".join(map(str, ids[:_NAMED_IDS])) + (", …" if ids[_NAMED_IDS:] else "")
+        which = f"{_jobs(ids)} ({named})" if len(ids) > 1 else _jobs(ids)
+        rule = f"; {applies_to(action)}" if reason.startswith("its state") else ""
+        sentences.append(f"Skipped {which}: {reason}{rule}.")
+    return sentences
+
+
+def applies_to(action: Action) -> str:
+    return f"{action.replace('_', '-')} applies to jobs that are: {', '.join(APPLIES_TO[action])}"
 
 
 def _jobs(ids: Sequence[int], noun: str = "job") -> str:
     return f"{noun} {ids[0]}" if len(ids) == 1 else counted(len(ids), noun)
+
+
+def no_worker(queue: QueueInfo) -> str:
+    """The warning for a queue whose status is `no_worker`, with the work that is left undone."""
+    ready = queue.by_state["ready"] if queue.parked else queue.waiting
+    about = "about " if queue.is_estimate(ready) else ""
+    age = f" for up to {format_age(queue.oldest_wait)}" if queue.waiting else ""
+    limited = f" ({queue.parked:,} of them for a limit)" if queue.parked else ""
+    facts = {
+        f"{counted(queue.stopping_workers, 'worker')} stopping or restarting": queue.stopping_workers,
+        f"{about}{counted(ready, 'job')} waiting{limited or age}": ready,
+        f"{counted(queue.running, 'job')} held by a lost worker": queue.running and not queue.stopping_workers,
+        "a schedule overdue": queue.overdue_schedule,
+    }
+    undone = " and ".join(fact for fact, holds in facts.items() if holds)
+    return f"Queue {queue.name} has no worker that takes jobs, with {undone}"
+
+
+def awaiting_rescue(workers: Collection[WorkerInfo]) -> str:
+    """Empty unless a lost worker holds jobs, which count as running until they are rescued."""
+    holders = [worker for worker in workers if not worker.alive and worker.running]
+    held = sum(worker.running for worker in holders)
+    return f"{counted(held, 'job')} waiting for rescue from {counted(len(holders), 'lost worker')}." if held else ""
+
+
+def restart_terms(workers: Collection[WorkerInfo]) -> str:
+    """What a restart of these workers means for their running jobs."""
+    limits = sorted({worker.shutdown_timeout for worker in workers if worker.shutdown_timeout is not None})
+    limit = " to ".join(dict.fromkeys(map(format_age, limits[:1] + limits[-1:]))) or "the shutdown timeout"
+    return f"Running jobs get {limit} to finish, and are then interrupted. A worker takes no new job meanwhile."

@@ -1,4 +1,4 @@
-"""A pipeline as a tree that people can read. However large it is, this reads a small part and says what it left out."""
+"""A pipeline as a tree for people to read. Of a large one it reads only a few steps, and says what it left out."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,15 @@ from queueworker.storage.people.selection import Selection
 REACH = 6  # steps on each side of the one that a chain is shown for
 MEMBERS = 3
 CHECKPOINTS = 8
-# After so many steps, batches show only the way to the job that was asked about.
+# Once the tree has this many steps, a batch shows only the member that contains the job that was asked about.
 ENOUGH_STEPS = 40
 _OCCASIONS = ("on_success", "on_failure", "on_finish")
 
 
 @dataclass(frozen=True)
 class JobStep:
+    """A step of a chain that is one job."""
+
     job: JobSummary
     checkpoints: list[str]  # the names of the latest, oldest first
     earlier_checkpoints: int
@@ -27,6 +29,8 @@ class JobStep:
 
 @dataclass(frozen=True)
 class BatchStep:
+    """A step of a chain that is a batch. Its members and completion jobs are chains again."""
+
     batch: BatchInfo
     members: list["Chain"]  # a few: the one that was asked about, then failed and unfinished ones
     completions: dict[str, "Chain"]
@@ -83,7 +87,7 @@ class _Drawing:
         found = [self.way_in[batch_id]] if batch_id in self.way_in else []
         if self._steps < ENOUGH_STEPS:
             firsts = [part for _, _, part in parts.completions(self._database, [batch_id])]
-            for part in firsts + parts.telling_members(self._database, batch_id, MEMBERS):
+            for part in firsts + parts.sample_members(self._database, batch_id, MEMBERS):
                 if sum(not links[0].occasion for links in found) >= MEMBERS:
                     break
                 if all(link.part != part for links in found for link in links):
@@ -100,6 +104,6 @@ class _Drawing:
 
 
 def _is_new(links: list[Link], found: list[list[Link]]) -> bool:
-    """Two stretches of one long chain may be found from different steps."""
+    """False if `links` is part of a chain that was already found, starting from another of its steps."""
     occasion = links[0].occasion
     return not any(set(links) & set(other) or (occasion and other[0].occasion == occasion) for other in found)

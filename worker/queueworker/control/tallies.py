@@ -1,4 +1,4 @@
-"""How many jobs a list has, found in the time that a page may take."""
+"""A quick count of the jobs in a list, which may be an estimate or a lower bound."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,17 +12,18 @@ from queueworker.units import counted
 
 @dataclass(frozen=True)
 class Tally:
+    """A number of jobs. As text it reads like "about 120,000 jobs"."""
+
     count: int
     accuracy: Literal["exact", "about", "at least"] = "exact"
 
     def __str__(self) -> str:
-        return (
-            counted(self.count, "job") if self.accuracy == "exact" else f"{self.accuracy} {counted(self.count, 'job')}"
-        )
+        jobs = counted(self.count, "job")
+        return jobs if self.accuracy == "exact" else f"{self.accuracy} {jobs}"
 
 
 def tally(pool: Pool, fleet: Fleet, selection: Selection) -> Tally:
-    """A list that the count of a queue links to gets that same count, even where it is an estimate."""
+    """A list by state and queue reuses the queue's own count, so that the overview and the list show one number."""
     [state] = selection.states or [None]
     if state in ("ready", "scheduled", "failed") and replace(selection, states=None, queue=None) == Selection():
         queues = [queue for queue in fleet.queues() if selection.queue in (None, queue.name)]

@@ -1,17 +1,18 @@
-"""The changes. Each is a POST that acts once and ends in a redirect; see `forms`."""
+"""The routes that change something. Each is a POST that acts once and ends in a redirect; see `forms`."""
 
 import time
 
 from starlette.requests import Request
 
-from queueworker.control import notices
+from queueworker.control import Changes, Control, notices
 from queueworker.control.notices import Notice
 from queueworker.dashboard.forms import Answer, Form, form_route
 from queueworker.dashboard.inputs import action_of, control_of, filter_of, number, path_id, text, unpack_ids
 from queueworker.dashboard.links import address, here, way_back
 from queueworker.errors import DatabaseError
+from queueworker.storage.people.commands import Action
 
-BULK_SECONDS = 20.0  # within forms.PATIENCE
+BULK_SECONDS = 20.0  # less than forms.PATIENCE, so that a double click still gets the answer
 
 
 class _OutOfTime(Exception):
@@ -20,8 +21,7 @@ class _OutOfTime(Exception):
 
 def change_job(request: Request, form: Form) -> Answer:
     control, action, job_id = control_of(request), action_of(request), path_id(request)
-    changes = control.apply(action, [job_id])
-    return Answer(notices.with_skipped(control.describe(action, changes), changes))
+    return Answer(_report(control, action, control.apply(action, [job_id])))
 
 
 def change_jobs(request: Request, form: Form) -> Answer:
@@ -47,7 +47,12 @@ def change_jobs(request: Request, form: Form) -> Answer:
         stopped = f"Stopped after {done:,} of {len(ids):,} jobs, which stay changed: {error}."
         return Answer(Notice(stopped, False), here(request))
     next_question = address(f"/bulk/{action}", back=way_back(request), before=older, **filter) if older else None
-    return Answer(notices.with_skipped(control.describe(action, changes), changes), next_question)
+    return Answer(_report(control, action, changes), next_question)
+
+
+def _report(control: Control, action: Action, changes: Changes) -> Notice:
+    sentences = control.describe(action, changes), *notices.skipped_jobs(action, changes)
+    return Notice(" ".join(sentences).strip(), as_asked=not changes.skipped)
 
 
 def pause(request: Request, form: Form) -> Answer:

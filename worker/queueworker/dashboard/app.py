@@ -15,7 +15,7 @@ from queueworker.control import Control
 from queueworker.dashboard import actions, pages
 from queueworker.dashboard.guard import Authorize, Guard, check_hosts
 from queueworker.dashboard.login import Login
-from queueworker.dashboard.rendering import explain
+from queueworker.dashboard.rendering import error_page
 from queueworker.errors import InvalidSetting, QueueWorkerError
 
 
@@ -27,12 +27,12 @@ def create_dashboard(
     read_only: bool = False,
     allowed_hosts: Collection[str] = (),
 ) -> Starlette:
-    """An ASGI app that works under any prefix.
+    """The dashboard as an ASGI app, to mount under any prefix of a Starlette or FastAPI app.
 
     Give either a `password`, or `authorize`, a plain or async function that returns True for a request that may
     pass. `allowed_hosts` are the names that it answers to besides localhost.
     """
-    # There is no default: a proxy on the same machine makes every visitor look local.
+    # There is no default: a proxy on the same machine makes every request look local.
     if bool(password) == bool(authorize):
         raise InvalidSetting("say who may use the dashboard, with either password=... or authorize=...")
     login = Login(password) if password else None
@@ -46,7 +46,7 @@ def create_dashboard(
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, login=login, authorize=authorize, read_only=read_only, hosts=hosts)],
-        exception_handlers={QueueWorkerError: explain, HTTPException: explain},
+        exception_handlers={QueueWorkerError: error_page, HTTPException: error_page},
     )
     app.state.control, app.state.read_only, app.state.has_login = control, read_only, login is not None
     return app

@@ -1,4 +1,4 @@
-"""The geometry of the overview's charts, in a box of one unit per step by 100, which the page stretches."""
+"""The SVG paths of the overview's charts. A chart is 100 units high and one unit wide for each step; CSS scales it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -90,7 +90,7 @@ def _period(sample: Sample) -> str:
 
 
 def _axis(samples: Sequence[Sample]) -> list[str]:
-    """With dates, unless all is on one day."""
+    """The three labels of the time axis. They include the date if the chart spans midnight."""
     moments = samples[0].at, samples[len(samples) // 2].at, samples[-1].at + timedelta(seconds=samples[-1].seconds)
     one_day = len({formats.utc(moment, "%d") for moment in moments}) == 1
     first, middle, last = (
@@ -101,7 +101,7 @@ def _axis(samples: Sequence[Sample]) -> list[str]:
 
 
 def _round_up(value: float, steps: Sequence[int]) -> float:
-    """To a number whose half is round too."""
+    """The top of an axis: 37 becomes 40, so that the middle tick, 20, is round too. `steps` are for durations."""
     if steps and steps[0] / 2 < value <= steps[-1]:
         return next(step for step in steps if step >= value)
     magnitude = 10.0 ** math.floor(math.log10(value))

@@ -14,14 +14,14 @@ _WORDS = {"oom_killed": "out of memory", "oom_suspect": "worker out of memory", 
 
 
 def figure(number: float) -> str:
-    """Rounded from where counts become estimates."""
+    """Such as 12,345, 250k or 1.2M. Rounding starts at 100,000, where counts become estimates."""
     if number >= 999_500:
         return f"{number / 1e6:.1f}M"
     return f"{number / 1e3:.0f}k" if number >= 100_000 else f"{number:,.0f}"
 
 
 def tallied(queues: Sequence[QueueInfo], state: str) -> str:
-    """The jobs of these queues in that state, marked if it is an estimate."""
+    """How many jobs these queues have in that state, with a ~ before an estimate."""
     count = sum(queue.by_state[state] for queue in queues)
     return f"~{figure(count)}" if any(state in queue.estimated for queue in queues) else f"{count:,}"
 

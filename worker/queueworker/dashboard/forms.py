@@ -1,8 +1,8 @@
 """A form acts once, however often it is sent and whichever replica gets it.
 
-Each form carries a token. The first request to claim it acts, and stores its answer under the token. Every request
-with that token then ends in the same redirect, and the page that follows looks the notice up. So a link cannot put
-words of its own on a page.
+Each form carries a random token. The first request with that token makes the change, and stores its answer in the
+database. Every request with the token then redirects to `?done=TOKEN`, and that page looks the answer up. The text is
+never in the address, so nobody can craft a link that shows a false message.
 """
 
 import re
@@ -22,7 +22,7 @@ from queueworker.dashboard.inputs import control_of, form_of
 from queueworker.dashboard.links import redirect, way_back
 from queueworker.errors import DatabaseError, NotFound, QueueWorkerError
 
-# Less than the time after which proxies commonly give up on a request.
+# How long a repeated request waits for the first one's answer. Proxies commonly give up after 30 s.
 PATIENCE = 25.0
 NOTICE_SECONDS = 60
 _TOKEN = re.compile(r"[0-9a-f]{32}")
@@ -50,11 +50,11 @@ def form_route(path: str, change: Change) -> Route:
 
 
 def notice_of(request: Request) -> Notice | None:
-    """Of the form that has led to this page."""
+    """The message of the form that redirected to this page, if one did."""
     token, is_repeat = request.query_params.get("done", ""), "again" in request.query_params
     if not _TOKEN.fullmatch(token):
         return None
-    if not (found := control_of(request).visits.form_answer(token)):
+    if not (found := control_of(request).dashboard_state.form_answer(token)):
         unknown = "This form was sent before, and has not reported back. Look before you repeat the change."
         return Notice(unknown, False) if is_repeat else None
     notice, age = msgspec.json.decode(found[0], type=Answer).notice, found[1]
@@ -64,13 +64,13 @@ def notice_of(request: Request) -> Notice | None:
 
 
 def _act_once(change: Change, request: Request, form: Form) -> Response:
-    visits = control_of(request).visits
+    state = control_of(request).dashboard_state
     token = form["once"] if _TOKEN.fullmatch(form.get("once", "")) else new_token()
-    if not visits.claim_form(token):
+    if not state.reserve_form(token):
         return redirect(request, _wait_for_first(request, token) or way_back(request), done=token, again=1)
 
     def store(answer: Answer) -> None:
-        visits.answer_form(token, msgspec.json.encode(answer).decode())
+        state.answer_form(token, msgspec.json.encode(answer).decode())
 
     try:
         answer = change(request, form)
@@ -88,7 +88,7 @@ def _wait_for_first(request: Request, token: str) -> str | None:
     """After a double click the browser shows only the second response, which therefore has to tell the outcome."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
-        if found := control_of(request).visits.form_answer(token):
+        if found := control_of(request).dashboard_state.form_answer(token):
             return msgspec.json.decode(found[0], type=Answer).then
         time.sleep(0.1)
     return None

@@ -54,7 +54,7 @@ class Guard:
         path, writes = local_path(request), request.method not in ("GET", "HEAD")
         if path == "/healthz":  # probes come to the pod's address
             return None
-        # Any website can point a name of its own at our address, and would then count as the same origin.
+        # Against DNS rebinding: a website can point its own name at our address, and would then be the same origin.
         host = _HOST.fullmatch(request.headers.get("host", "").lower())
         if not host or host[1] not in self._hosts:
             return PlainTextResponse("This host name is not allowed; add it with --allowed-host or allowed_hosts.", 400)
@@ -89,7 +89,7 @@ def check_hosts(hosts: Collection[str]) -> list[str]:
 
 
 def _is_same_origin(request: Request) -> bool:
-    """Pages cannot forge either header. Browsers send the first only over HTTPS and to localhost."""
+    """Pages can forge neither header. Sec-Fetch-Site comes only over HTTPS and to localhost; elsewhere use Origin."""
     if site := request.headers.get("sec-fetch-site"):
         return site == "same-origin"
     return request.headers.get("origin", "").partition("://")[2].lower() == request.headers["host"].lower()

@@ -1,4 +1,4 @@
-"""What a request asks for. Control checks the values."""
+"""Reads the parameters and forms of a request. `Control` checks their values."""
 
 import re
 from collections.abc import Iterable
@@ -46,7 +46,7 @@ def filter_of(request: Request) -> Filter:
 
 
 async def form_of(request: Request, most_bytes: int) -> dict[str, str]:
-    """Empty if the form is larger. Starlette's own parser would be one more dependency."""
+    """The form's fields, or none if it exceeds `most_bytes`. Starlette's parser would need python-multipart."""
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > most_bytes:
@@ -55,7 +55,7 @@ async def form_of(request: Request, most_bytes: int) -> dict[str, str]:
 
 
 def pack_ids(ids: Iterable[int]) -> str:
-    """As the gaps between them, which keeps a form under the megabyte that proxies commonly allow."""
+    """Sends the gaps: 1000, 1001, 1005 become "1000.1.4". That keeps a form under the 1 MB that proxies allow."""
     return ".".join(str(later - earlier) for earlier, later in pairwise([0, *sorted(ids)]))
 
 

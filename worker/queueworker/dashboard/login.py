@@ -1,4 +1,8 @@
-"""Signing in with the one password. A session is a signed id and expiry time. The database knows those ended early."""
+"""Signing in with the one password.
+
+A session is a cookie with an id and an expiry time, signed with a key from the password. Signing out stores the id in
+the database, so that every replica refuses a copy of that cookie.
+"""
 
 import hashlib
 import hmac
@@ -12,7 +16,7 @@ from starlette.routing import Route
 
 from queueworker.dashboard.inputs import control_of, form_of
 from queueworker.dashboard.links import here, link, redirect, way_back
-from queueworker.dashboard.rendering import explain, problem, render
+from queueworker.dashboard.rendering import error_page, problem, render
 from queueworker.errors import QueueWorkerError
 
 COOKIE = "queueworker_session"
@@ -27,7 +31,7 @@ class Login:
         self._password = password.encode()
         # Slow on purpose: whoever sees a cookie can test guesses against its signature.
         self._key = hashlib.scrypt(self._password, salt=b"queueworker dashboard session", n=2**14, r=8, p=1)
-        # For all clients together, since behind a proxy they share an address. Open sessions are not affected.
+        # Wrong guesses are counted for all clients together, since behind a proxy they share one address.
         self._wrong_at: deque[float] = deque(maxlen=GUESSES_PER_MINUTE)
 
     def routes(self) -> list[Route]:
@@ -38,12 +42,13 @@ class Login:
         ]
 
     def refusal(self, request: Request) -> Response | None:
-        """None for a visitor who is signed in. While the database cannot tell, nobody is."""
+        """The response for a user who is not signed in, or else None. While the database is down, nobody gets in."""
+        state = control_of(request).dashboard_state
         try:
-            if (session := self._session(request)) and not control_of(request).visits.has_ended(session[0]):
+            if (session := self._session(request)) and not state.has_ended(session[0]):
                 return None
         except QueueWorkerError as error:
-            return explain(request, error)
+            return error_page(request, error)
         if request.method in ("GET", "HEAD"):
             return redirect(request, "/login", back=here(request))
         return redirect(request, "/login", back=way_back(request), turned_away=1)
@@ -61,7 +66,6 @@ class Login:
         return f"{content}.{hmac.digest(self._key, content.encode(), 'sha256').hex()}"
 
     def _form(self, request: Request) -> Response:
-        """Anyone may open it, so it never tells what a form has done."""
         error = _TURNED_AWAY if "turned_away" in request.query_params else None
         return render(request, "login.html", error=error)
 
@@ -80,7 +84,7 @@ class Login:
             path=link(request, "/"),
             httponly=True,
             samesite="lax",  # so that a link in an alert opens signed in
-            # The browser knows the scheme even if a proxy has ended TLS.
+            # Behind a proxy our own scheme is http, but Origin has the one that the browser used.
             secure=request.headers.get("origin", "").startswith("https:"),
         )
         return response
@@ -89,7 +93,7 @@ class Login:
         response: Response = redirect(request, "/login")
         try:
             if session := self._session(request):
-                control_of(request).visits.end_session(*session)
+                control_of(request).dashboard_state.end_session(*session)
         except QueueWorkerError as error:
             message = f"a copy of its cookie would work until it expires, or the password changes: {error}"
             response = problem(request, 500, "Signed out in this browser only", message)

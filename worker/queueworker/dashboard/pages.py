@@ -19,7 +19,7 @@ from queueworker.storage.people.failures import GROUPED
 from queueworker.storage.people.fleet import WorkerInfo
 
 PAGE_SIZE = 50
-# What one question of a bulk change covers. Older jobs get a question of their own.
+# One confirmation covers at most this many jobs. If more match, the next page asks about the older ones.
 MOST_CONFIRMED = 25_000
 COUNT_SECONDS = 2.0
 LIST_SECONDS = 0.07
@@ -117,10 +117,8 @@ def _workers_of(request: Request, queue: str | None) -> list[WorkerInfo]:
 
 def schedules(request: Request) -> Response:
     prefix, after = text(request, "prefix"), text(request, "after")
-    found = control_of(request).fleet.schedules(prefix=prefix or "", after=after or "", limit=PAGE_SIZE + 1)
-    if has_more := sum(not schedule.in_code for schedule in found) > PAGE_SIZE:
-        found.pop()
-    return render(request, "schedules.html", schedules=found, prefix=prefix, after=after, has_more=has_more)
+    found, next_after = control_of(request).fleet.schedule_page(prefix=prefix or "", after=after or "", limit=PAGE_SIZE)
+    return render(request, "schedules.html", schedules=found, prefix=prefix, after=after, next_after=next_after)
 
 
 def batches(request: Request) -> Response:

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 from queueworker.control.changes import APPLIES_TO, verb
 from queueworker.control.formats import batch_counts, why_cancelled
-from queueworker.control.warnings import SEARCH_SCOPE, awaiting_rescue, no_worker, restart_terms
+from queueworker.control.notices import SEARCH_SCOPE, awaiting_rescue, no_worker, restart_terms
 from queueworker.dashboard import formats, forms
 from queueworker.dashboard.links import here, link, local_path, way_back
 from queueworker.errors import AccessDenied, DatabaseError, NotFound, SchemaError
@@ -24,21 +24,29 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update({each.__name__: each for each in formats.FILTERS})
-_templates.globals.update(applies_to=APPLIES_TO, verb=verb, new_token=forms.new_token)
-_templates.globals.update(awaiting_rescue=awaiting_rescue)
-_templates.globals.update(no_worker=no_worker, restart_terms=restart_terms, search_scope=SEARCH_SCOPE)
-_templates.globals.update(batch_counts=batch_counts, why_cancelled=why_cancelled)
-for _name in _templates.list_templates():  # compiled now, so that the first visitor does not wait for it
+_templates.globals.update(
+    applies_to=APPLIES_TO,
+    awaiting_rescue=awaiting_rescue,
+    batch_counts=batch_counts,
+    new_token=forms.new_token,
+    no_worker=no_worker,
+    restart_terms=restart_terms,
+    search_scope=SEARCH_SCOPE,
+    verb=verb,
+    why_cancelled=why_cancelled,
+)
+for _name in _templates.list_templates():  # compiled now, so that the first request does not wait for it
     _templates.get_template(_name)
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    has_notice = status == 200 and template != "login.html"  # the login page is public
     page = _templates.get_template(template).render(
         link=partial(link, request),
         path=local_path(request),
         here=here(request),
         back=way_back(request),
-        notice=forms.notice_of(request) if status == 200 and template != "login.html" else None,
+        notice=forms.notice_of(request) if has_notice else None,
         read_only=request.app.state.read_only,
         has_login=request.app.state.has_login,
         **values,
@@ -51,7 +59,7 @@ def problem(request: Request, status: int, title: str, message: str) -> HTMLResp
     return render(request, "problem.html", status, heading=title, message=message, status=status, retries=retries)
 
 
-def explain(request: Request, error: Exception) -> HTMLResponse:
+def error_page(request: Request, error: Exception) -> HTMLResponse:
     match error:
         case HTTPException(status_code=404):
             return problem(request, 404, "Not found", "there is no page at this address")

@@ -22,7 +22,7 @@ def serve(
     allowed_hosts: Collection[str],
     announce: Callable[[str], object],
 ) -> None:
-    """Until Ctrl-C or SIGTERM. `announce` gets the URL once connections are accepted."""
+    """Serve until Ctrl-C or SIGTERM. `announce` gets the URL once connections are accepted."""
     try:
         import uvicorn  # an application that mounts the dashboard has its own server
     except ModuleNotFoundError:
@@ -67,7 +67,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _is_direct(request: Request) -> bool:
-    """A proxy on this machine would open the loopback address to everyone who can reach the proxy."""
+    """False for a request through a proxy. One on this machine would open a dashboard without a password to all."""
     return not any(
         name in ("forwarded", "via", "x-real-ip") or name.startswith("x-forwarded-") for name in request.headers
     )

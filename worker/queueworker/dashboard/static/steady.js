@@ -1,4 +1,4 @@
-// Keeps a table's rows where the visitor is aiming, through a refresh and through an action.
+// Keeps a table's rows where the user is pointing, through a refresh and through an action.
 const AIM = 60000; // a pointer that has rested for longer is not about to click
 const PLACE = "queueworker-place";
 let pointer;

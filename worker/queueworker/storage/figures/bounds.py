@@ -1,6 +1,6 @@
-"""What a figure may be. The operator reads databases that it cannot trust, and these end up in its status and metrics.
+"""Limits on the values in a database's answers, which msgspec checks as it decodes them.
 
-msgspec checks them as it decodes an answer.
+The operator cannot trust the databases that it reads, and these values end up in its status and metrics.
 """
 
 from typing import Annotated

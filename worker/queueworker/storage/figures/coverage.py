@@ -1,4 +1,4 @@
-"""Which queues have a worker, and which have work that nobody has been told to take."""
+"""Which queues have workers, and which have due jobs but no worker and no pool."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -9,16 +9,14 @@ from queueworker.storage.connections.snapshot import one_snapshot
 from queueworker.storage.figures.bounds import LONGEST_QUEUE_NAME, Count
 from queueworker.storage.schema.interface_calls import ask
 
-# Producers choose queue names freely, and these become label values.
+# Each unserved queue becomes a series in the operator's metrics, and producers can invent any number of names.
 MOST_UNSERVED = 20
 MOST_EXAMINED = 1000
 
 
 @dataclass(frozen=True)
 class Coverage:
-    workers: dict[str, Count] = field(
-        default_factory=dict
-    )  # with a live lease, for each of the named queues that has any
+    workers: dict[str, Count] = field(default_factory=dict)  # live ones, by queue
     unserved: tuple[str, ...] = ()
 
 

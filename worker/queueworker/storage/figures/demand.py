@@ -13,10 +13,11 @@ from queueworker.storage.figures.bounds import Count, JobId, JobNames, Name, Que
 from queueworker.storage.figures.stats import SAMPLE_PAGES
 from queueworker.storage.schema.interface_calls import ask
 
-# Both count periods in which a run ended, however long ago, so that the figures outlast a night at zero pods.
+# Periods of 10 s in which a run ended, so 2 minutes and 1 hour of work. Idle time does not count, so a pool that spends
+# the night at zero pods still has its figures in the morning.
 RUN_TIME_PERIODS = 12
 MEMORY_PERIODS = 360
-# Jobs whose names are read at each end of a queue. The second look is only for a queue with unknown names.
+# Read the names of 1,000 jobs at each end of a queue. If some are unknown to the pool, read 25,000.
 NAMES_READ = (1000, 25_000)
 
 
@@ -30,7 +31,7 @@ class Repertoire:
 
 @dataclass(frozen=True)
 class PoolReport(Repertoire):
-    """The repertoire is that of the newest live worker, and so what one more pod would have."""
+    """A pool's queues and job names, taken from its newest live worker, since a new pod would have the same."""
 
     memory_used: Count | None = None  # by its fullest live worker
 
@@ -65,8 +66,8 @@ class OomFailure:
 
 @dataclass(frozen=True)
 class Demand:
-    # Work that no count of waiting jobs shows, and that only a worker can turn into such jobs.
-    due_schedules: Count = 0  # and one more if a limit may have room, with no worker there to look
+    # These two are not waiting jobs yet, but a worker would turn them into some.
+    due_schedules: Count = 0  # plus 1 if parked jobs may have room now, and the queue has no worker to check
     abandoned: Count = 0  # jobs that a dead worker has claimed
     run_time: Seconds | None = None  # mean seconds
     peak_memory: Count | None = None  # of a whole worker
@@ -91,7 +92,7 @@ def queue_demand(database: Database, queues: Collection[str]) -> dict[str, Deman
 
 
 def known_jobs(database: Database, pools: Mapping[str, Repertoire]) -> dict[tuple[str, str], KnownJobs]:
-    """By pool and queue, and only where the queue also has jobs that the pool does not know."""
+    """How many waiting jobs each pool knows, by (pool, queue). A queue in which it knows them all is left out."""
     pairs = [(pool, queue) for pool in pools for queue in pools[pool].queues]
     asked = literals.json([{"queue": queue, "names": pools[pool].names} for pool, queue in pairs])
     with one_snapshot(database):
@@ -100,6 +101,6 @@ def known_jobs(database: Database, pools: Mapping[str, Repertoire]) -> dict[tupl
 
 
 def pool_reports(database: Database, pools: Collection[str]) -> dict[str, PoolReport]:
-    """Of those pools that have a live worker. What the workers of any other have written is not looked at."""
+    """A report for each of these pools that has a live worker. Other pools' are not decoded, so they cannot fail it."""
     found = ask(database, dict[str, msgspec.Raw], "pools")
     return {pool: msgspec.json.decode(found[pool], type=PoolReport) for pool in pools if pool in found}

@@ -15,12 +15,11 @@ BURST_LASTS = 300  # seconds
 class FailingJob:
     name: Name
     revision: Name
-    # Of its last failure:
-    cause: Name  # an exception's class, or an outcome
-    job_id: JobId
-    halted: bool  # it fails on the new pods of a rollout only. Otherwise it has had a burst of failures.
+    cause: Name  # of its last failure: an exception's class, or an outcome
+    job_id: JobId  # of that failure
+    halted: bool  # True if it fails only on the new pods of a rollout, False for a burst of failures
 
 
 def failing_jobs(database: Database, pools: Collection[str]) -> dict[str, FailingJob]:
-    """One for each of the pools that has any."""
+    """By pool: the job that has halted its rollout, or else the one with the latest burst in the last 5 minutes."""
     return ask(database, dict[str, FailingJob], "failing_jobs", literals.array(list(pools)), BURST_LASTS)

@@ -11,7 +11,7 @@ from queueworker.storage.figures.bounds import Count, Seconds
 from queueworker.storage.schema.interface_calls import ask
 
 EXACT_UP_TO = 100_000
-# Among more than five queues the limit is shared, so that many long queues cost no more than five.
+# Many queues share this total: with 50 queues, each count is exact up to 10,000.
 EXACT_IN_ALL = 5 * EXACT_UP_TO
 SAMPLE_PAGES = 5000
 
@@ -35,9 +35,9 @@ def exact_up_to(queues: int) -> int:
     return min(EXACT_UP_TO, EXACT_IN_ALL // max(queues, 1))
 
 
-def queue_stats(database: Database, queues: Collection[str], pages: int | None = None) -> dict[str, QueueStats]:
+def queue_stats(database: Database, queues: Collection[str], pages: int = SAMPLE_PAGES) -> dict[str, QueueStats]:
     if not queues:
         return {}
-    params = literals.array(list(queues)), exact_up_to(len(queues)), pages or SAMPLE_PAGES
+    params = literals.array(list(queues)), exact_up_to(len(queues)), pages
     with one_snapshot(database):
         return ask(database, dict[str, QueueStats], "queue_stats", *params)

@@ -24,7 +24,7 @@ from queueworker.storage.people.selection import (
 NEWEST = 2**63 - 1
 PREVIEW_CHARS = 200
 LISTED_RUNS = 100
-# Most filters have no index, which would slow every job down. So one page looks at this many jobs at most.
+# Most filters have no index, because each index slows every job down. So one query reads at most 100,000 jobs.
 WINDOW = 100_000
 # Fewer with a filter that reads errors or arguments, which costs ten times as much for each job.
 TEXT_WINDOW = 10_000
@@ -34,6 +34,8 @@ LAST_OUTCOME = "(SELECT outcome FROM queueworker.run WHERE job_id = any_job.id O
 
 
 class JobSummary(Struct, frozen=True):
+    """A job as lists show it. `control.get(id)` adds its arguments, result, whole error and runs."""
+
     id: int
     name: str
     queue: str
@@ -46,13 +48,13 @@ class JobSummary(Struct, frozen=True):
     started_at: datetime | None
     finished_at: datetime | None
     worker: str | None
-    peak_memory: int | None
+    peak_memory: int | None  # bytes
     memory_limit: int | None
     unique_key: str | None
-    held_for: str | None
+    held_for: str | None  # "limit", "predecessor" or "batch", if it waits for one of those
     batch_id: int | None
-    next_id: int | None
-    progress: float | None
+    next_id: int | None  # the next step of its chain
+    progress: float | None  # from 0 to 1
     progress_note: str | None
     args_preview: str
     error_summary: str | None
@@ -62,7 +64,7 @@ class JobSummary(Struct, frozen=True):
 
     @property
     def error_is_fault(self) -> bool:
-        """False where the error only says that a run was released, interrupted or cancelled, or is a note."""
+        """Whether the error tells of a failure, and not just of a run that was released, interrupted or cancelled."""
         if self.finished_at:
             return self.state == "failed"
         return self.last_outcome not in (None, *FAULTLESS_OUTCOMES)
@@ -81,6 +83,8 @@ class RunInfo(Struct, frozen=True):
 
 
 class CheckpointInfo(Struct, frozen=True):
+    """What a run saved with `job.step` or `job.save`."""
+
     step: str | None  # None for the value of `job.save`
     saved_at: datetime
     value_json: str
@@ -91,6 +95,8 @@ class CheckpointInfo(Struct, frozen=True):
 
 
 class JobInfo(JobSummary, frozen=True):
+    """All that is stored about one job, as `control.get(id)` returns it."""
+
     error: str | None
     args_json: str
     result_json: str | None
@@ -98,7 +104,7 @@ class JobInfo(JobSummary, frozen=True):
     earlier_runs: int  # how many that leaves out
     checkpoints: list[CheckpointInfo]  # oldest first
     meta: dict[str, str]
-    # As its call gave them, with durations in seconds. None leaves it to the job.
+    # The options of the call that enqueued it, with durations in seconds. None means that the job's own applies.
     timeout: float | None
     tries: int | None
     expires: float | None
@@ -120,25 +126,31 @@ class JobInfo(JobSummary, frozen=True):
 
     @property
     def args(self) -> dict[str, Any]:
+        """The arguments by name, as plain JSON values."""
         return msgspec.json.decode(self.args_json, type=dict[str, Any])
 
     @property
     def result(self) -> Any:
+        """The return value as plain JSON values, or None. `control.wait` can rebuild its type."""
         return msgspec.json.decode(self.result_json or "null")
 
 
 class Page(Struct, frozen=True):
+    """One page of a list of jobs."""
+
     jobs: list[JobSummary]  # newest first
     before: int | None  # where to go on, or None at the end
 
 
 class Matches(Struct, frozen=True):
     ids: list[int]  # newest first
-    in_pipelines: list[int]  # those of them that are
+    in_pipelines: list[int]  # those of the ids that are in a chain or batch
     before: int | None  # where to go on, or None at the end
 
 
 class BatchInfo(Struct, frozen=True):
+    """A batch and its progress. The counts are of members, and a nested chain or batch is one member."""
+
     id: int
     name: str | None
     total: int
@@ -219,7 +231,7 @@ def page(database: Database, selection: Selection, before: int, limit: int) -> P
 
 
 def matching_ids(database: Database, selection: Selection, before: int) -> Matches:
-    """Those in one window."""
+    """The matches among the WINDOW jobs that come before the id `before`."""
     params = _window(database, selection, before)
     [(ids, in_pipelines)] = database.query(
         f"""
@@ -250,8 +262,12 @@ def batches(database: Database, before: int, limit: int) -> list[BatchInfo]:
     return [BatchInfo(*row) for row in rows]
 
 
+def get_batch(database: Database, batch_id: int) -> BatchInfo | None:
+    return next((batch for batch in batches(database, batch_id + 1, 1) if batch.id == batch_id), None)
+
+
 def _any_expired(database: Database) -> bool:
-    """Only then is it worth looking for cancelled jobs in the backlog."""
+    """An expired job is listed as cancelled, but stays among the unfinished jobs until a worker moves it."""
     return bool(database.query("SELECT queueworker.any_expired()")[0][0])
 
 

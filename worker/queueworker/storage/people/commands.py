@@ -1,4 +1,4 @@
-"""Changing jobs, batches and queues by hand. It goes through interface/control.sql."""
+"""Changing jobs, batches and queues by hand. The SQL functions are in interface/06_control.sql."""
 
 from typing import Literal, get_args
 
@@ -8,7 +8,7 @@ from queueworker.storage.people.selection import MATCHES, Selection, parameters
 
 Action = Literal["retry", "cancel", "delete", "run_now"]
 
-# The filter is checked by the statement that acts on it, so that a job has no round trip in which to stop matching.
+# One statement both checks the filter and acts, so a job cannot stop matching between two round trips.
 _STATEMENTS = {
     action: f"SELECT queueworker.{action}(ARRAY(SELECT id FROM queueworker.any_job WHERE {MATCHES}))"
     for action in get_args(Action)
@@ -16,21 +16,21 @@ _STATEMENTS = {
 
 
 def apply(database: Database, action: Action, selection: Selection) -> list[int]:
-    """For a selection with ids. Returns those of the jobs that it changed."""
+    """Act on the jobs of `selection.ids` that match the rest of the selection. Returns the ids that changed."""
     retries = 5
     while True:
         try:
             [(changed,)] = database.query(_STATEMENTS[action], parameters(selection))
             return list(changed)
         except DatabaseError as error:
-            # A worker locks the jobs that it ends in the order in which they ended, which no order of ours can match.
+            # A worker locks jobs in the order in which they ended. We cannot use that order, so deadlocks do happen.
             if error.sqlstate != DEADLOCK or not retries:
                 raise
             retries -= 1
 
 
 def follow_up(database: Database) -> bool:
-    """Go on with a change that was too large for one statement. Returns whether there was one."""
+    """Continue a change to a pipeline that was too large for one statement. Returns False when none is left."""
     statement = "SELECT queueworker.sweep_batches(1) FROM queueworker.batch WHERE loose_ends IS NOT NULL LIMIT 1"
     return bool(database.query(statement))
 

@@ -27,13 +27,15 @@ class FailureGroup:
 
 @dataclass(frozen=True)
 class Failures:
+    """Failed jobs, grouped by name and cause."""
+
     groups: list[FailureGroup]  # the one with the latest failure first
     partial: bool  # there are more failed jobs than were looked at, or more groups than these
 
 
 def failures(database: Database, queue: str | None, pattern: str | None) -> Failures:
-    """Among the newest GROUPED failed jobs, of one queue or of all."""
-    # Each order is that of an index.
+    """Groups the newest 20,000 failed jobs, of one queue or of all."""
+    # The two orders differ so that each can use its index.
     newest = "FROM queueworker.finished_job WHERE state = 'failed' " + (
         "AND queue = %(queue)s ORDER BY finished_at DESC" if queue else "ORDER BY id DESC"
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, structs
 
 from queueworker.rules.health import WorkerStatus, worker_status
 from queueworker.storage.connections import literals
@@ -25,6 +26,8 @@ class WorkerJob(Struct, frozen=True):
 
 
 class WorkerInfo(Struct, frozen=True):
+    """A worker that is alive or was lost lately. Memory is in bytes."""
+
     id: str
     name: str  # the pod, or host:pid
     pool: str | None
@@ -32,7 +35,7 @@ class WorkerInfo(Struct, frozen=True):
     queues: list[str]
     concurrency: int
     started_at: datetime
-    silent_for: float
+    silent_for: float  # seconds since it renewed its lease
     alive: bool
     restarting: bool
     memory_used: int | None
@@ -40,8 +43,8 @@ class WorkerInfo(Struct, frozen=True):
     running: int  # prefetched jobs included
     jobs: list[WorkerJob]  # the first few of them
     stopping: bool  # it takes no more jobs, and finishes those that it has
-    shutdown_timeout: float | None  # the seconds that those get
-    status: WorkerStatus
+    shutdown_timeout: float | None  # how many seconds those jobs get
+    status: WorkerStatus = "idle"
 
 
 def _distinct_queues(label: str, rows: str) -> str:
@@ -72,7 +75,7 @@ SELECT q FROM (
 ) AS known WHERE q IS NOT NULL ORDER BY q LIMIT %(limit)s
 """
 
-# A worker that left in good order has no row, or a lease of no length. The limit is for pods that keep crashing.
+# A worker that stopped cleanly has no row, or has expires_at = renewed_at. The LIMIT is for pods that keep crashing.
 _LATELY_LOST = f"""
 SELECT id FROM queueworker.worker
 WHERE expires_at BETWEEN now() - interval '1 hour' AND now() AND expires_at > renewed_at
@@ -85,7 +88,9 @@ SELECT w.id, w.name, w.pool, w.app, w.queues, w.concurrency, w.started_at, date_
        date_part('epoch', w.expires_at - w.renewed_at)
 FROM queueworker.worker w, LATERAL (
     SELECT count(*),
-           array_agg(json_build_array(j.id, j.name, date_part('epoch', now() - c.claimed_at), j.progress)) AS jobs
+           array_agg(json_build_object(
+               'id', j.id, 'name', j.name, 'seconds', date_part('epoch', now() - c.claimed_at), 'progress', j.progress
+           )) AS jobs
     FROM queueworker.claim c, LATERAL (
         SELECT id, name, progress FROM queueworker.job WHERE id = ANY (c.job_ids) AND claim_id = c.id OFFSET 0
     ) AS j
@@ -107,17 +112,16 @@ def workers(database: Database) -> list[WorkerInfo]:
 
 
 def _worker(*row: Any) -> WorkerInfo:
-    *known, jobs, stopping, shutdown_timeout, lease = row
-    fields = dict(zip(WorkerInfo.__struct_fields__, known, strict=False))
+    *fields, lease = row
+    worker = WorkerInfo(*fields)
     status = worker_status(
-        silent_for=fields["silent_for"],
+        silent_for=worker.silent_for,
         lease=lease,
-        restarting=fields["restarting"],
-        stopping=stopping,
-        running=fields["running"],
+        restarting=worker.restarting,
+        stopping=worker.stopping,
+        running=worker.running,
     )
-    jobs = [WorkerJob(*job) for job in jobs]
-    return WorkerInfo(**fields, jobs=jobs, stopping=stopping, shutdown_timeout=shutdown_timeout, status=status)
+    return structs.replace(worker, jobs=msgspec.convert(worker.jobs, list[WorkerJob]), status=status)
 
 
 def workers_by_queue(database: Database) -> tuple[Counter[str], Counter[str]]:
@@ -129,7 +133,7 @@ def workers_by_queue(database: Database) -> tuple[Counter[str], Counter[str]]:
 
 
 def request_restart(database: Database, worker_ids: Sequence[str]) -> None:
-    """Each worker looks for it every few seconds."""
+    """Sets a flag, which each worker checks every few seconds."""
     database.query(
         "UPDATE queueworker.worker SET restart_requested = true WHERE id = ANY (%s::text[])",
         (literals.array(worker_ids),),

@@ -1,4 +1,4 @@
-"""Reading pipelines. As in routines/parts.sql, a part is a job by its id or a batch by its negated id."""
+"""Reading pipelines. A part is a job or a batch: 7 means job 7, and -7 means batch 7, as in routines/02_parts.sql."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal
@@ -10,20 +10,13 @@ from queueworker.storage.connections.database import Database
 
 
 class Link(Struct, frozen=True):
-    """Where a part stands. `previous` and `next` are steps of its chain, and `batch_id` is the batch around that."""
+    """A part's place in its pipeline: its neighbours in its chain, and the batch that the chain belongs to."""
 
     part: int
     previous: int | None
     next: int | None
     batch_id: int | None
-    occasion: str | None
-
-
-class StoppedBatch(Struct, frozen=True):
-    """A batch that has had too many failures."""
-
-    id: int
-    excess: int
+    occasion: str | None  # such as "on_success", if it is a completion job of that batch
 
 
 Followers = Literal["dependent", "cancelled"]
@@ -31,7 +24,7 @@ Followers = Literal["dependent", "cancelled"]
 _JOB_LINK = "id, nullif(after_id, -batch_id), next_id, batch_id, occasion"
 _BATCH_LINK = "-id, nullif(after_id, -parent_id), next_id, parent_id, occasion"
 _COLUMNS = "(part, previous, next, batch_id, occasion)"
-# The jobs that follow what they wait for: those that still wait, and those that its end has cancelled.
+# Two kinds of job depend on an earlier step: those that still wait for it, and those that its failure has cancelled.
 _FOLLOWERS: dict[Followers, str] = {
     "dependent": "queueworker.job WHERE after_id IS NOT NULL AND coalesce(waits_for, '') IN ('predecessor', 'batch')",
     "cancelled": "queueworker.finished_job WHERE state || '' = 'cancelled' "
@@ -65,8 +58,8 @@ def chain_around(database: Database, part: int, reach: int) -> list[Link]:
     return [Link(*row) for row in database.query(_CHAIN, {"part": part, "reach": reach})]
 
 
-def telling_members(database: Database, batch_id: int, limit: int) -> list[int]:
-    """A part of each of a few members: failed ones, then unfinished ones, then the first ones."""
+def sample_members(database: Database, batch_id: int, limit: int) -> list[int]:
+    """A few members that are worth showing, each as one of its parts: failed ones, unfinished ones, then the first."""
     rows = database.query(
         """
         (SELECT id FROM (
@@ -89,15 +82,14 @@ def telling_members(database: Database, batch_id: int, limit: int) -> list[int]:
 
 
 def completions(database: Database, batch_ids: Collection[int]) -> list[tuple[int, str, int]]:
-    """The batch, the occasion and the first part of each."""
-    rows = database.query(
+    """For each completion of these batches: the batch's id, the occasion, and the first part that runs then."""
+    return database.query(
         """
         SELECT id, key, value::bigint FROM queueworker.batch, jsonb_each_text(completions)
         WHERE id = ANY (%s::bigint[])
         """,
         (literals.array(list(batch_ids)),),
     )
-    return [(batch_id, occasion, part) for batch_id, occasion, part in rows]
 
 
 def saved_steps(database: Database, job_ids: Collection[int], limit: int) -> dict[int, tuple[int, list[str]]]:
@@ -113,7 +105,7 @@ def saved_steps(database: Database, job_ids: Collection[int], limit: int) -> dic
 
 
 def linked_jobs(database: Database, job_ids: Collection[int], *, finished: bool) -> list[tuple[Link, str | None]]:
-    """Those of these jobs whose end means something to others, each with its state if it has finished."""
+    """Those of these jobs that have a next step or are in a batch, each with its state if it has finished."""
     table, state = ("finished_job", "state") if finished else ("job", "NULL::text")
     rows = database.query(
         f"""
@@ -126,7 +118,7 @@ def linked_jobs(database: Database, job_ids: Collection[int], *, finished: bool)
 
 
 def following_steps(database: Database, job_ids: Collection[int], kind: Followers, limit: int) -> list[Link]:
-    """Those of these jobs that are followers, and the followers after them in their chains."""
+    """Starting at these jobs, go along their chains for as long as the steps are of this `kind`."""
     rows = database.query(
         f"""
         WITH RECURSIVE later {_COLUMNS} AS (
@@ -148,16 +140,17 @@ def batch_links(database: Database, batch_ids: Collection[int]) -> list[Link]:
     return [Link(*row) for row in database.query(sql, (literals.array(list(batch_ids)),))]
 
 
-def stopped_batches(database: Database, batch_ids: Collection[int]) -> list[StoppedBatch]:
+def excess_failures(database: Database, batch_ids: Collection[int]) -> dict[int, int]:
+    """For those of these batches that failures have stopped: by how many they exceed `allowed_failures`."""
     sql = """
         SELECT id, failed - allowed_failures FROM queueworker.batch
         WHERE id = ANY (%s::bigint[]) AND cancelled_by = 'allowed_failures' AND allowed_failures IS NOT NULL
     """
-    return [StoppedBatch(*row) for row in database.query(sql, (literals.array(list(batch_ids)),))]
+    return dict(database.query(sql, (literals.array(list(batch_ids)),)))
 
 
 def jobs_within(database: Database, batch_ids: Collection[int], causes: Collection[str], limit: int) -> list[int]:
-    """In these batches at any depth: the jobs that were cancelled for these causes, or else the dependent ones."""
+    """The jobs in these batches, at any depth, that were cancelled for `causes`. With no causes, the dependent jobs."""
     jobs = _FOLLOWERS["dependent"]
     if causes:
         jobs = "queueworker.finished_job WHERE state <> 'succeeded' AND cancelled_by = ANY (%(causes)s::text[])"
@@ -176,7 +169,7 @@ def jobs_within(database: Database, batch_ids: Collection[int], causes: Collecti
 
 
 def kept_out_by_twins(database: Database, job_ids: Sequence[int]) -> list[int]:
-    """In the pipelines of these jobs: the members that `routine.leave_cancelled` has left behind."""
+    """The members that a retry of these jobs could not bring back, because another job had their unique key."""
     rows = database.query(
         """
         WITH pipelines (pipeline) AS (

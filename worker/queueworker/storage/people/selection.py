@@ -28,14 +28,14 @@ class Selection:
 ERROR_SUMMARY = "split_part(substr(error, 1, 400), E'\\n', 1)"
 _FIRST_WORD = "split_part(split_part(substr(error, 1, 100), E'\\n', 1), ':', 1)"
 ERROR_TYPE = f"CASE WHEN failure_reason = 'exception' THEN {_FIRST_WORD} END"
-# To give the start of an lz4 value PostgreSQL fetches all of it, so large compressed arguments are passed over.
+# PostgreSQL fetches a whole lz4 value even to return its start. So compressed arguments over 64 KiB show as {...}.
 CHEAP_ARGS = """CASE WHEN pg_column_size(args) > 65536 AND pg_column_compression(args) IS NOT NULL
     THEN '{...}' ELSE args END"""
 MATCHES_SEARCH = f"""(%(pattern)s::text IS NULL OR concat_ws(
     ' ', name, failure_reason, substr({CHEAP_ARGS}, 1, {ARGS_CHARS}), substr(error, 1, {ERROR_CHARS})
 ) ~ %(pattern)s::text)"""
 
-# A batch and those nested in it. The planner takes an array for short, so it always hashes these ids, however many.
+# A batch and those nested in it. The planner assumes that an array is short, so ARRAY() makes it always hash the ids.
 _BATCHES = """SELECT unnest(ARRAY(
     WITH RECURSIVE nested (batch) AS (
         SELECT %(batch_id)s::bigint
@@ -70,7 +70,7 @@ MATCHES = f"""
 
 
 def parameters(selection: Selection) -> dict[str, Any]:
-    """Those of MATCHES, for all jobs at once."""
+    """The parameters of MATCHES. They cover all jobs; to read one window, override `before` and `edge`."""
     states = set(selection.states or ())
     finished = {state in ("succeeded", "failed", "cancelled") for state in states}
     if "cancelled" in states and selection.ids is not None:

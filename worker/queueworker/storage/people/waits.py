@@ -1,8 +1,9 @@
-"""The facts about why jobs wait. It goes through interface/waits.sql. Times are seconds from now."""
+"""The facts about why jobs wait, from interface/13_waits.sql. Times are in seconds from now."""
 
+from collections import defaultdict
 from collections.abc import Collection
-from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from queueworker.storage.connections import literals
@@ -27,18 +28,18 @@ class Workers(Struct, frozen=True):
 
 
 class Room(Struct, frozen=True):
-    """A job's limits, and what its key has left of them."""
+    """A job's limits, and how much room its key has under them."""
 
     concurrency: int | None = None
     rate_count: int | None = None
     rate_window: float | None = None
     group: str | None = None
     key: dict[str, str | None] = {}  # the start of each value as JSON, unless the arguments are too large to read
-    places: int | None = None
-    starts: int | None = None
+    places: int | None = None  # free under the concurrency limit
+    starts: int | None = None  # left under the rate limit
     holders: list[int] = []  # some of the running jobs, if no place is left
     next_start_in: float | None = None
-    ahead: int | None = None  # in its line, up to MOST_AHEAD; only for a parked job that was asked about alone
+    ahead: int | None = None  # jobs before it in its line, up to MOST_AHEAD; counted only when one job is asked about
 
 
 class Awaited(Struct, frozen=True):
@@ -63,7 +64,6 @@ class Wait(Struct, frozen=True):
     expires: float | None = None  # after it is due
     paused: bool = False
     isolate: bool = False
-    attempts: int = 0
     last_outcome: str | None = None
     debounce: float | None = None
     debounce_ends_in: float | None = None
@@ -73,10 +73,19 @@ class Wait(Struct, frozen=True):
 
 
 class Held(Struct, frozen=True):
-    """`successors` are those whose time has come. They and the expired jobs need a worker, but are not ready."""
+    """The jobs of one queue that `QueueStats` leaves out, or counts under another state than a list of jobs shows."""
 
+    parked: int = 0  # left out, and listed as ready
+    dependent: int = 0  # left out, and listed as scheduled
+    successors: int = 0  # those whose time has come: counted as waiting, and listed as scheduled
+    expired: int = 0  # counted as waiting, and listed as cancelled
+    prefetched: int = 0  # counted and listed as running
+    sampled: bool = False  # `parked` or `expired` is an estimate
+
+
+class _Count(Struct, frozen=True):
     queue: str
-    kind: Literal["parked", "dependent", "expired", "successors", "prefetched"]
+    kind: str  # a field of Held
     jobs: int
     estimated: bool
 
@@ -88,8 +97,15 @@ def waits(database: Database, ids: Collection[int]) -> list[Wait]:
         return [wait for chunk in chunks for wait in ask(database, list[Wait], "waits", chunk)]
 
 
-def counts(database: Database, queues: Collection[str]) -> tuple[dict[str, QueueStats], list[Held]]:
-    """Both from one moment, so that they can be added."""
+def counts(database: Database, queues: Collection[str]) -> tuple[dict[str, QueueStats], dict[str, Held]]:
+    """Both are by queue, and from one snapshot, so that they can be added."""
     params = literals.array(list(queues)), exact_up_to(len(queues)), exact_up_to(1), SAMPLE_PAGES
     with one_snapshot(database):
-        return queue_stats(database, queues, SAMPLE_PAGES), ask(database, list[Held], "held_jobs", *params)
+        stats = queue_stats(database, queues, SAMPLE_PAGES)
+        found = ask(database, list[_Count], "held_jobs", *params)
+    by_queue = defaultdict[str, dict[str, int]](dict)
+    for count in found:
+        by_queue[count.queue][count.kind] = count.jobs
+    # These two kinds are sampled for all queues together, so even a queue's zero may be an estimate.
+    sampled = any(count.estimated and count.kind in ("parked", "expired") for count in found)
+    return stats, {queue: msgspec.convert({**by_queue[queue], "sampled": sampled}, Held) for queue in queues}
