@@ -13,6 +13,8 @@ from queueworker.storage.testing.throwaway import pass_time
 from queueworker.storage.workers import upkeep
 from tests.features.puppet import Puppet
 
+HOURLY = Policy(debounce=3600.0, debounce_max=36000.0, debounce_defaults={"note": "", "gated": False})
+
 
 @pytest.fixture
 def jobs(load_app):
@@ -70,6 +72,36 @@ def test_sql_and_python_calls_are_debounced_together_once_a_worker_has_declared_
 
     assert jobs.hourly.enqueue(key, note="n").id == first == sql.enqueue("hourly", {"note": "n", "key": key})
     assert (minutes_to_go(sql, first), sql.enqueue("hourly", {"key": "other"}) == first) == (60, False)
+
+
+def test_the_first_worker_debounces_the_sql_calls_that_came_before_it(jobs, database, sql):
+    first, *repeats = (sql.enqueue("hourly", {"key": "a"}) for _ in range(3))
+    urgent = sql.value("""SELECT queueworker.enqueue('hourly', '{"key": "a", "note": ""}', priority => 5)""")
+    from_sql, from_python = sql.enqueue("hourly", {"key": "b"}), jobs.hourly.enqueue("b").id
+    tomorrow = sql.value("""SELECT queueworker.enqueue('hourly', '{"key": "a"}', run_at => now() + '1 day')""")
+
+    worker = Puppet(database, {"hourly": HOURLY})
+
+    assert worker.claim() == []
+    assert sql.enqueue("hourly", {"key": "a"}) == first
+    assert {job.id: job.error for job in sql.jobs() if job.state == "cancelled"} == {
+        **dict.fromkeys([*repeats, urgent], f"It was debounced: job {first} runs in its place."),
+        from_sql: f"It was debounced: job {from_python} runs in its place.",
+    }
+    pass_time(database, 3600)
+    upkeep.promote(database, ["default"])
+    assert [job.id for job in worker.claim()] == [first, from_python]
+    assert (sql.job(first).priority, sql.job(tomorrow).state) == (5, "scheduled")
+
+
+def test_an_open_transaction_with_the_same_key_costs_neither_the_first_worker_nor_a_call(jobs, database, dsn, sql):
+    from_sql = sql.enqueue("hourly", {"key": "a"})
+
+    with psycopg.connect(dsn) as connection:
+        jobs.hourly.options(connection=connection).enqueue("a")
+        worker = Puppet(database, {"hourly": HOURLY})
+
+    assert [job.id for job in worker.claim()] == [from_sql]
 
 
 def test_sql_gives_nested_arguments_the_key_that_python_gives_them(database, sql):

@@ -25,6 +25,7 @@ _SET, _SET_IF_ABSENT, _DROP = (
         f"DELETE FROM queueworker.job_rule WHERE name = %(name)s AND {STILL_DECIDES}",
     )
 )
+_DEBOUNCE = resolve("SELECT routine.debounce_earlier_calls(%s, %s)")
 
 
 def declare_limits(database: Database, worker: Registration) -> None:
@@ -37,8 +38,17 @@ def declare_limits(database: Database, worker: Registration) -> None:
             if policy.rule != stored.get(name):
                 params = {"name": name, "me": worker.id, "rule": literals.json(policy.rule)}
                 database.query(_SET if policy.rule else _DROP, params)
+                if policy.debounce and not stored.get(name, Rule()).debounce:
+                    _debounce_earlier_calls(database, name)
         elif name not in stored:
             # The worker that decides may not have stored its rule yet, and this one is about to claim.
             with suppress(msgspec.ValidationError):
                 if rule := msgspec.convert(standing.overruled[name], Policy).rule:
                     database.query(_SET_IF_ABSENT, {"name": name, "rule": literals.json(rule)})
+
+
+def _debounce_earlier_calls(database: Database, name: str) -> None:
+    """Up to 10,000 of them, since the worker claims nothing meanwhile. Any more run one by one."""
+    for _ in range(10):
+        if database.query(_DEBOUNCE, (name, 1000)) != [(1000,)]:
+            return
