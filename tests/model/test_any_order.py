@@ -471,7 +471,7 @@ class AnyOrder:
         assert self.driver.claims() == sorted((claim.worker, sorted(i), len(i)) for claim, i in ids.items())
 
 
-@pytest.mark.timeout(120 + WALKS)
+@pytest.mark.timeout(120 + 3 * WALKS)
 def test_the_database_follows_the_docs_whatever_the_order_of_events(dsn):
     reached = Counter()
     with closing(Driver(dsn)) as driver:
@@ -481,7 +481,9 @@ def test_the_database_follows_the_docs_whatever_the_order_of_events(dsn):
             driver.snapshots.go_back_to(empty)
             return AnyOrder(driver, Model(reached))
 
-        for number in range(WALKS):
+        for number in range(3 * WALKS):  # the rarest cases come up about once in 100 walks
+            if number >= WALKS and all(reached[case] for case in Case):
+                break
             walk(start, plan(AnyOrder, Chance(f"{SEED} {number}"), STEPS))
 
     print(*(f"{reached[case]:6} {case.name}" for case in Case), sep="\n")
