@@ -100,6 +100,16 @@ def test_a_small_visitor_that_stays_neither_excuses_an_isolation_run_nor_takes_i
     assert worker.leftovers.tolerated == 0
 
 
+def test_the_flight_record_does_not_round_a_small_visitor_away(container):
+    worker = container.start_worker()
+    container.programs = Programs(visitors=300 * 1024)
+
+    worker.leftovers.measure_programs()
+    worker.measure_files()
+
+    assert flight_record.parse((container.folder / "record").read_text()).memory.visitors
+
+
 def test_a_new_pod_is_never_given_up_before_its_first_job(container):
     worker = container.start_worker()
     container.hold_files(200)  # by a sidecar

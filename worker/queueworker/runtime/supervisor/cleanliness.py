@@ -16,7 +16,7 @@ from queueworker.units import MIB, format_size
 _WAIT_FOR_FILES = 3.0  # short, since no job is running that could delete them
 _WAIT_FOR_PROGRAMS = 30.0  # long enough for a command such as `queueworker doctor` to end
 _LOOK_INTERVAL = 0.1
-_YOUNG_FOR = 60.0
+_YOUNG_FOR = 60.0  # leftovers that a worker has within this time probably come with every worker
 
 _CLEAN_DISK = 4 * MIB
 
@@ -36,7 +36,7 @@ class Cleanliness:
         self.clean_claim: int | None = None  # of the last isolation run that began with the pod's volumes empty
         self.leftovers = Leftovers(cgroup, template_pid, pod_uid)
         self._gauge, self._flight_recorder, self._in_a_pod = gauge, flight_recorder, bool(pod_uid)
-        # Whatever a new worker finds, its replacement would find too. So it is never replaced before its first job.
+        # A worker is never replaced before its first job, since its replacement would find the same leftovers.
         self._is_new = True
         self._began = -math.inf  # unknown in a container that has restarted
         self._alone: tuple[int, int] | None = None  # the job that has the worker to itself, and the files before it
@@ -67,13 +67,14 @@ class Cleanliness:
     def measure_files(self) -> None:
         if self.leftovers.counted:
             self.leftovers.measure_files()
-            self._flight_recorder.note_leftovers(self.leftovers.visitors, dirty=bool(self.problem) or self._has_files)
+            visitors = self.leftovers.visitors and max(self.leftovers.visitors, MIB)  # the record rounds to MiB
+            self._flight_recorder.note_leftovers(visitors, dirty=bool(self.problem) or self._has_files)
 
     def begin_run_alone(self, job: ClaimedJob) -> None:
         self._alone = job.id, self.leftovers.files
 
     def files_of(self, job_id: int) -> int:
-        """Only a job that has the worker to itself is known to have written them."""
+        """The bytes of files in memory that the job has written. That is known only if it has the worker to itself."""
         return max(0, self.leftovers.files - self._alone[1]) if self._alone and self._alone[0] == job_id else 0
 
     def note_use(self, used: int, leftover: int) -> None:
@@ -125,8 +126,8 @@ class Cleanliness:
             log.info("an isolation run waits for a clean worker: %s", self._describe(files, programs))
         if now - self._waiting_since <= (_WAIT_FOR_PROGRAMS if blame.is_clean(files, limit) else _WAIT_FOR_FILES):
             return False
-        # This worker began while the job was waiting, and already has leftovers, such as a cache that every worker
-        # builds. If each gave way, the job would go from one to the next for ever. So it gets one run here.
+        # This worker started after the job began to wait, and already has leftovers, such as a cache that every worker
+        # builds. Its replacement would have them too, and the job would never run. So it gets one run here.
         if now - self._began < min(_YOUNG_FOR, job.waited / 1e6) and job.id not in self._tried_unclean:
             self._tried_unclean.add(job.id)
             return True
