@@ -3,6 +3,7 @@
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
 
 from benchmarks.compared import Figures
 from benchmarks.stage import OURS, Queue, Servers, Stage
@@ -42,9 +43,23 @@ def limits(servers: Servers, _: Queue) -> Figures:
         **_shares(servers, not_reached),
         "concurrency_limit=1, one key, jobs/s": _drain(servers, 1, "serial.prepare(i)", 1000),
         "concurrency_limit=1, 100 keys, jobs/s": _drain(servers, 1, "keyed.prepare(i, i % 100)", 10_000),
-        "500/s, jobs/s after the first second": 2500 / (3000 / _drain(servers, 1, "paced.prepare(i)", 3000)),
+        "500/s with a backlog, jobs/s": _under_a_rate(servers),
         **_as_a_window_fills(servers),
     }
+
+
+def _under_a_rate(servers: Servers) -> float:
+    """Each job can start one window after the job 500 before it, so this compares starts that lie 5 windows apart.
+
+    The time from the first start to the last would also include the whole of the sixth window's burst.
+    """
+    with Stage(servers, OURS, 3000) as stage:
+        _enqueue(stage, "paced.prepare(i)", range(3000))
+        stage.settle()
+        stage.start_worker(driver="with_limits")
+        stage.wait_until_drained()
+        starts = sorted(stage.starts())
+    return 2500 / (mean(starts[2500:]) - mean(starts[:500]))
 
 
 def _as_a_window_fills(servers: Servers) -> Figures:
