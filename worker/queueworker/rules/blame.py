@@ -11,8 +11,8 @@ GUARD_AT = 0.95
 CLEAN_BELOW = 1 / 20  # memory that no running job owns
 _SMALL_NEIGHBOURS = 1 / 8  # the growth of all other jobs
 _FAR_FROM_THE_LIMIT = 1 / 2
-# An isolation run may begin beside visitors of this size, such as a shell that was left open. The guard then acts that
-# much later, so that the job has all its room. It is half of what the guard leaves free.
+# An isolation run may begin beside visitors of up to 2.5% of the limit, such as a shell that was left open. The guard
+# then acts that much later, so the job keeps all its room, and half of the guard's margin remains.
 _SMALL_VISITORS = (1 - GUARD_AT) / 2
 
 
@@ -70,7 +70,7 @@ def culprit(state: MemoryState) -> int | None:
 
 
 def judge(state: MemoryState, job_id: int, worker: str) -> Run:
-    """How the run of a job ended that was claimed by a worker when that ran out of memory."""
+    """The outcome for one of the jobs that a worker had claimed when it ran out of memory."""
     guilty = culprit(state)
     job = next((job for job in state.running if job.id == job_id), None)
     peak = (job.memory or None) if job else None

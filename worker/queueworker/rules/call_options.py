@@ -27,7 +27,7 @@ def timeout_of(job: ClaimedJob, policy: Policy) -> float | None:
 
 
 def with_its_tries(job: ClaimedJob, policy: Policy) -> Policy:
-    """Tries that are given to a call mean what they mean on the job: exceptions are retried too."""
+    """The policy with the call's own `tries`. As on a job, giving `tries` also makes exceptions be retried."""
     if not job.meta or _TRIES not in job.meta:
         return policy
     max_exceptions = policy.max_exceptions if policy.max_exceptions_given else None
@@ -61,7 +61,7 @@ def stored_meta(
     tries: int | None,
     expires: Duration | None,
 ) -> str | None:
-    """Check a call's options, and give the JSON to store for them on top of that of an `earlier` `.options()`."""
+    """Check a call's options, and return its meta as JSON. `earlier` is the JSON from an earlier `.options()`."""
     if (meta, timeout, tries, expires) == (None,) * 4:
         return earlier
     stored = msgspec.json.decode(earlier or "{}", type=dict[str, str])

@@ -20,7 +20,10 @@ class Eviction:
 
 
 def judge(eviction: Eviction, *, alone_in_a_clean_pod: bool) -> Run:
-    """The kubelet takes up to two minutes to notice a full volume, so an earlier job may have filled it."""
+    """A job is guilty only if it ran alone in a clean pod.
+
+    The kubelet takes up to two minutes to notice a full volume, so otherwise an earlier job may have filled it.
+    """
     guilty: bool | None = False
     if _OVER_ITS_OWN_LIMIT.search(eviction.words):
         guilty = True if alone_in_a_clean_pod else None

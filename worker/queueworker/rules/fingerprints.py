@@ -1,7 +1,7 @@
-"""Telling the members that a job adds anew from those that it adds again, because its code runs a second time.
+"""Recognising the members that an earlier run of a job has added, so that a retry does not add them again.
 
-A member is known by its calls and by the step that adds it. The position that the job has saved is no part of that:
-each run may save at other places, and nothing shows whether code comes before its `save` loop or inside it.
+A member's fingerprint is a hash of its calls and of the step that adds it. It leaves out the position that the job
+has saved, since the same code can run at another position in the next run.
 """
 
 import hashlib

@@ -25,7 +25,7 @@ def worker_status(*, silent_for: float, lease: float, restarting: bool, stopping
 
 
 def is_overdue(late: float, *, worker_expected: bool) -> bool:
-    """Of a schedule whose tick was due `late` seconds ago. A pool at zero wakes only once the tick is due."""
+    """For a schedule whose tick was due `late` seconds ago. A pool at zero only starts then, and gets a minute."""
     return late > (STARTUP if worker_expected else _TICK_SECONDS)
 
 

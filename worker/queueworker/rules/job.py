@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 
 class Limit(Struct, frozen=True):
-    """Holds across the fleet, for each combination of the arguments in `key_args`, which has their defaults."""
+    """A limit across all workers. `key_args` has the arguments of `limit_by`, each with its default."""
 
     concurrency: int | None = None
     rate_count: int | None = None
@@ -21,7 +21,7 @@ class Limit(Struct, frozen=True):
         return other is not None and other.limit_group == self.limit_group and other._shared() != self._shared()
 
     def _shared(self) -> object:
-        # Several values make a key in the order of their names.
+        # One `limit_by` argument may have any name. Several need the same names, since the key is ordered by them.
         return self.concurrency, self.rate_count, self.rate_window, len(self.key_args) == 1 or set(self.key_args)
 
 
@@ -43,7 +43,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     fail_on_timeout: bool = True
     tries: int = 24
     max_exceptions: int | None = 1
-    max_exceptions_given: bool = False  # else the limit goes when a call gives `tries`
+    max_exceptions_given: bool = False  # if False, a call that gives `tries` lifts `max_exceptions`
     retry_crashes: bool = True
     expires: float | None = None
     backoff: tuple[float, ...] = ()  # empty: exponential
@@ -123,4 +123,4 @@ class Run(Struct, frozen=True):
     delay: float = 0.0  # asked for by a release
     final: bool = False  # the job asked not to be retried, or raised what its `retry_on` leaves out
     expired: bool = False  # it was not started because it was too late
-    guilty: bool | None = None  # of its worker's OOM or eviction, if the evidence says
+    guilty: bool | None = None  # whether it caused its worker's OOM or eviction; None if that is unclear

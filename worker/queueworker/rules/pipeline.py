@@ -1,21 +1,18 @@
 """A pipeline as it is written, a tree of chains and batches, and as it is stored: parts that each wait for one other.
 
-The model is described in storage/schema/routines/parts.sql. Until parts have their ids they go by number, and as
-there, a job's is positive and a batch's negative.
+The model is described in storage/schema/routines/02_parts.sql. Until the database has given the parts their ids,
+they are numbered: 1, 2, … for jobs, and -1, -2, … for batches.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from msgspec import Struct
 
-from queueworker.rules.new_job import NewJob
+from queueworker.rules.new_job import NewJob, Occasion
 
 MAX_CHAIN = 10_000
 MAX_DEPTH = 50  # of batches within batches
-
-Occasion = Literal["on_success", "on_failure", "on_finish"]
 
 
 @dataclass(frozen=True)
@@ -83,7 +80,7 @@ def lay_out(pipeline: NewChain | NewBatch, growth: Growth | None = None) -> Layo
 
 
 def _place(layout: Layout, part: Part, link: Link) -> list[int]:
-    """Returns the numbers of a chain's steps, or else the one of the part."""
+    """Add the part to the layout. Returns its number, or for a chain the number of each step."""
     if isinstance(part, NewJob):
         layout.jobs.append(part)
         layout.links.append(link)

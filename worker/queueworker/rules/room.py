@@ -6,7 +6,7 @@ _LAG_PAGES = 64  # the kernel adds a CPU's changes to memory.stat in batches of 
 
 
 def statistics_lag(limit: int, cpus: int, page: int) -> int:
-    """By how much a cgroup's figure may be too low. On 96 CPUs that is 24 MiB, twice the margin under 256Mi."""
+    """By how much memory.stat may be too low: 24 MiB on 96 CPUs, where the guard leaves only 13 MiB of 256Mi free."""
     return min(_LAG_PAGES * page * cpus, int(0.15 * limit))
 
 

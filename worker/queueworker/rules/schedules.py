@@ -11,8 +11,8 @@ from queueworker.units import Duration, parse_duration
 
 MAX_ARGS_BYTES = 1024 * 1024
 _SHORTEST_INTERVAL = 0.1
-# These two were true only when the schedule was set. The jobs that called `set` are not the callers of each tick, and
-# a later release may have changed the job's rule.
+# A tick must not reuse these fields. The jobs that called `set` are not its callers, and a later release may have
+# changed the job's rule.
 _NOT_STORED = ("callers", "rule")
 _DEFAULTS: dict[str, Any] = {
     f.name: f.default for f in msgspec.structs.fields(Placement) if not f.required and f.name not in _NOT_STORED

@@ -32,19 +32,19 @@ class Stop:
 
 
 def left_in_peace(stops: Mapping[int, Stop], now: int) -> set[int]:
-    """Lingering jobs. No neighbour is killed for them, since what still runs may be a library's harmless thread."""
+    """Lingering jobs before their deadline. What they left running may be harmless, so it costs no neighbour yet."""
     return {job_id for job_id, stop in stops.items() if stop.lingers and now < stop.deadline}
 
 
 def wait_for_the_loop(stops: Mapping[int, Stop], executing: int | None, now: int) -> None:
-    """No message reaches a job while another blocks the event loop, so its grace begins when that is over."""
+    """Postpone the grace of stopped jobs while another job blocks the event loop, since no message can reach them."""
     for job_id, stop in stops.items():
         if not stop.reached and executing not in (None, job_id):
             stop.issued = now + _ANSWER_NS
 
 
 def needs_signal(stop: Stop, now: int) -> bool:
-    """For a job that the main thread is in. If the process does not answer, it is blocking the event loop."""
+    """For the job that the main thread is running. No answer within 50 ms means that it blocks the event loop."""
     return not stop.reached and now >= min(stop.issued + _ANSWER_NS, stop.grace_ends)
 
 
@@ -65,7 +65,7 @@ def must_kill(
 
 
 def after_kill(stops: Mapping[int, Stop], running: Collection[int], job_id: int) -> Run:
-    """How the run of a job ends that was not reached by a stop of its own."""
+    """The outcome for a job whose process was killed, if no stop had reached that job itself."""
     stop = stops.get(job_id)
     if stop and (len(running) == 1 or stop.run.outcome is not Outcome.TIMEOUT):
         return stop.run

@@ -16,7 +16,7 @@ FAILURES = {Outcome.EXCEPTION, Outcome.CRASHED, Outcome.TIMEOUT, Outcome.OOM_KIL
 BURST = 16
 # A worker on trial claims no more at once, or it could fail a thousand jobs before it saw the first result.
 TRIAL_CLAIM = 4
-# Seconds for which a worker in doubt waits for old pods that have gone. Kubernetes is probably replacing them.
+# Seconds for which a failing worker on trial waits for old pods that have gone. Kubernetes is probably replacing them.
 OLD_PODS_RETURN_WITHIN = 120
 
 _FAILURES_TO_HALT = 4
@@ -28,7 +28,7 @@ _FIRST_PAUSE = 3
 _PAUSE_FACTOR = 3
 _NO_CHANCE_AFTER = 30
 
-# Seconds from its start for which a worker on trial is not ready.
+# A worker on trial is not ready for 10 s, plus 20 s for each failure in a row, or for 60 s while it has no result yet.
 _SHORTEST_TRIAL = 10
 _FOR_EACH_FAILURE = 20
 _FOR_A_FIRST_RESULT = 60
@@ -87,7 +87,7 @@ def judge(job: Standing) -> Verdict | None:
 
 
 def is_withheld(streak: int, in_hand: int) -> bool:
-    """Until a job has succeeded, those in hand count as failures to come."""
+    """Whether to leave a job name to the old pods. Unless its last run succeeded, claimed jobs count as failures."""
     return streak <= 0 and in_hand - streak >= BURST
 
 
@@ -98,7 +98,7 @@ def gets_another_chance(job: Standing) -> bool:
 
 
 def trial_length(failures: int, *, awaits_first_result: bool) -> float:
-    """How long a new pod keeps an old one from being removed. `failures` is its longest streak of them."""
+    """How long a new pod stays unready, which keeps an old pod up. `failures` is the most that it had in a row."""
     if failures >= BURST:
         return float("inf")
     return max(_SHORTEST_TRIAL + failures * _FOR_EACH_FAILURE, _FOR_A_FIRST_RESULT * awaits_first_result)

@@ -44,7 +44,7 @@ def decide(job: ClaimedJob, run: Run, policy: Policy) -> Transition:
     transition = _decide(job, run, policy)
     if not job.losses and not transition.losses:
         return transition
-    # A job that gets on is not what kills workers, however many it outlives. A suspect of an OOM still runs alone.
+    # A run that saved a checkpoint has made progress, so its losses are forgiven. A suspect of an OOM still runs alone.
     cleared = _decide(replace(job, losses=0), run, policy)
     isolate = cleared.isolate and run.outcome is not Outcome.WORKER_LOST
     return replace(transition, if_saved=replace(cleared, losses=0, isolate=isolate))
@@ -76,7 +76,10 @@ def _decide(job: ClaimedJob, run: Run, policy: Policy) -> Transition:
 
 
 def _is_convicted(job: ClaimedJob, run: Run) -> bool:
-    """Being alone on a worker is no evidence: the node may have run out. But a job must not kill workers for ever."""
+    """Whether an isolation run that ended in an OOM or an eviction fails the job.
+
+    Without clear evidence the node may have run out, so only the third such loss counts against the job.
+    """
     if run.outcome not in _SUSPECT or not job.isolate:
         return False
     return job.losses >= LOSSES_BEFORE_ISOLATION if run.guilty is None else run.guilty
@@ -94,13 +97,13 @@ def _free(after: Transition, run: Run, policy: Policy) -> Transition:
         case Outcome.EVICTED if run.guilty is False:
             return after
         case Outcome.OOM_SUSPECT | Outcome.EVICTED:
-            # After an OOM that a visitor caused too, because an isolation run waits until the visitor has left.
+            # Isolate it even if a visitor caused the OOM, because an isolation run waits until the visitor has left.
             return replace(after, losses=after.losses + (after.isolate and run.guilty is None), isolate=True)
     return after
 
 
 def _charged(before: Transition, job: ClaimedJob, run: Run, policy: Policy) -> Transition:
-    # The run came to an end of its own, which clears the job of killing workers.
+    # The run ended by itself, so the job is no longer suspected of killing workers.
     after = replace(before, attempts=before.attempts + 1, losses=0, isolate=False)
     reason, delay = after.outcome.value, backoff(policy, after.attempts, random.random())
     match after.outcome:

@@ -95,7 +95,7 @@ class Volumes:
         self._in_memory = list(in_memory.values())
 
     def in_memory(self) -> int:
-        """The cgroup cannot say: what an earlier container of the pod wrote counts only against the pod's limit."""
+        """Bytes in volumes such as /dev/shm. The cgroup's figure would miss what an earlier container wrote."""
         size = 0
         for path in self._in_memory:
             with suppress(OSError):

@@ -40,7 +40,7 @@ class Cgroup:
         limit, self._limited = _NO_LIMIT, self._lineage[0]
         for folder in self._lineage:
             text = read(folder / ("memory.max" if self._v2 else "memory.limit_in_bytes")).strip()
-            # Of two equal limits, the parent's is reached first.
+            # Of two equal limits take the parent's, which is reached first because it counts other cgroups too.
             if text.isdigit() and int(text) <= limit:
                 limit, self._limited = int(text), folder
         if not self._v2:  # v1 also tells of parents that a container cannot see
@@ -59,7 +59,7 @@ class Cgroup:
         return [pid for pid in map(int, read(self._lineage[0] / "cgroup.procs").split()) if pid]
 
     def charged(self) -> int:
-        """With the page cache. Unlike `used`, it is never behind."""
+        """The use including the page cache. Unlike `used`, it is always up to date."""
         return int(read(self._limited / ("memory.current" if self._v2 else "memory.usage_in_bytes")) or 0)
 
     def oom_kills(self) -> int:

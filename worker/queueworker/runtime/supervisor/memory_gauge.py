@@ -19,9 +19,10 @@ class MemoryGauge:
 
     def __init__(self, cgroup: Cgroup, limit: int, template_pid: int) -> None:
         self.limit = limit
-        self.contained = False
+        self.contained = False  # the cgroup is the worker's own, so its use is ours
         self._cgroup = cgroup
-        # The operator passes the container's limit as a setting, and that must not hold a resized pod back.
+        # Ignore a setting that equals the cgroup's limit. The operator passes one, and it would keep a resized pod at
+        # its old limit.
         self._setting = limit if limit != cgroup.limit else None
         self._template_pid = template_pid
         self._cpus = os.cpu_count() or 1  # of the node, whatever our share is
@@ -39,7 +40,7 @@ class MemoryGauge:
 
     @property
     def swelling(self) -> int:
-        """What the supervisor has only just taken, and will free again: the arguments of jobs on their way."""
+        """The supervisor's growth in the last 2 s. It is usually the arguments of claimed jobs, and soon free again."""
         return max(0, self._supervisor - self._settled)
 
     def read_limit(self) -> None:
@@ -50,7 +51,7 @@ class MemoryGauge:
         self.contained = self._cgroup_reports and of_cgroup is not None and of_cgroup <= self.limit * 1.01
 
     def weigh_base(self) -> None:
-        """The template counts in full, with the pages that it shares with the supervisor and the job processes."""
+        """Measure what the template adds to the supervisor. The pages that job processes inherit are counted here."""
         shared = procfs.resident(os.getpid()) - procfs.shares(os.getpid()).private
         self._beside_supervisor = procfs.resident(self._template_pid) - shared
 
@@ -68,6 +69,7 @@ class MemoryGauge:
             self._settled, self._swollen_since = self._supervisor, None
 
     def is_full(self, used: int) -> bool:
+        """Just below the threshold `used` may be out of date, so there the cgroup's exact charge decides."""
         full = self.limit * GUARD_AT
         if not self.limit or used >= full:
             return bool(self.limit)

@@ -22,7 +22,7 @@ from queueworker.units import MIB, format_size
 # In seconds.
 _SURVEY_INTERVAL = 0.1
 _WEIGHING_BEFORE_A_KILL = 0.01  # meanwhile the runaway job goes on growing
-_DYING_TAKES = 1.0
+_DYING_TAKES = 1.0  # at most, from a kill until its memory is free
 _OOM_KILL_MEMORY = 1.0  # for how long a kill by the kernel explains a SIGKILL
 
 _REST = 50  # after slow work that took 2 ms, do no more of it for 100 ms
@@ -138,7 +138,7 @@ class MemoryWatch:
         return slot.meter.size_at_start if slot.meter.job_id in slot.peaks else 0
 
     def is_unlisted(self, slot: Slot) -> bool:
-        """Whether the flight record lacks jobs of this slot. It has one entry for each of the first few processes."""
+        """Whether the flight record lacks jobs of this slot. It lists one job for each of the first few processes."""
         return not self._flight_recorder.lists(slot.entry) or len(slot.shared_since) > 1
 
     def note_handover(self, slot: Slot) -> None:
@@ -153,6 +153,7 @@ class MemoryWatch:
         return monotonic() - self._oom_killed_at < _OOM_KILL_MEMORY
 
     def verdict(self, how: str) -> Verdict:
+        """A function that judges each job of a killed process by the memory as it is now. `how` ends its error."""
         # A visitor may have come since the last look, or have left since the memory was measured.
         visitors = self._leftovers.visitors
         self._leftovers.measure_programs()
@@ -213,6 +214,7 @@ class MemoryWatch:
             self._weigh_at = began + (monotonic() - began) * _REST
 
     def _measure(self, busy: list[Slot]) -> bool:
+        """Update `used` and the flight record. False if a busy process has died, which leaves both as they were."""
         used = self._gauge.of_cgroup()  # before the jobs, or what they take in between would count as leftover
         if not all([_measure_slot(slot) for slot in busy]):  # noqa: C419
             return False
@@ -280,7 +282,7 @@ class MemoryWatch:
             meter.weigh()
 
     def _victim(self, busy: list[Slot]) -> Slot | None:
-        """The culprit's process, else one that is spare or that earlier jobs have bloated, else the biggest."""
+        """The process to kill: the culprit's, else an idle one that is spare or bloated, else the biggest busy one."""
         culprit = blame.culprit(self._state(busy))
         bloat = self._process_cost + self.limit * CLEAN_BELOW
         idle = [slot for slot in self._slots if slot.state is State.OPEN and not slot.busy and _own(slot) > bloat]

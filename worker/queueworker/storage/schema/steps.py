@@ -87,18 +87,19 @@ IF to_regclass('queueworker.release') IS NULL THEN
 END IF;
 """  # noqa: E501
 
-# Readers lock a view before what is under it, and any other order would deadlock with them. These statements change
-# nothing. LOCK would take the tables as well, and so stall the queue.
+# Lock the views first, as readers do, or we could deadlock with them. These statements change nothing, and only take
+# the lock. LOCK would take the tables under the views as well, and so stall the queue.
 _LOCK_VIEWS = "".join(
     f"ALTER VIEW IF EXISTS queueworker.{view} RESET (check_option);\n" for view in ("jobs", "any_job", "runs")
 )
 
-# What an administrator adds must belong to the owner of the rest, or the owner could not install the next release.
+# If an administrator migrates, act as the owner of the tables. Otherwise that owner could not install the next release.
 _ACT_AS_OWNER = """PERFORM set_config('role', pg_get_userbyid(relowner), true) FROM pg_class
 WHERE oid = to_regclass('queueworker.migration') AND pg_has_role(relowner, 'USAGE')
 AND has_schema_privilege(relowner, relnamespace, 'CREATE');"""
 
-# The first of those that are kept serves the interface. A pool that comes back with a dropped release installs it anew.
+# Keep the newest releases, among them the one that serves the interface. A worker of a dropped release installs it
+# again.
 _DROP_OLD_RELEASES = f"""
 DECLARE
     v_drop text;
@@ -179,7 +180,7 @@ def _before_the_transaction(name: str, sql: str, to_do: str) -> tuple[list[State
 def _build_index(name: str, sql: str, to_do: str, index: str, table: str) -> tuple[list[Statement], str]:
     """Two concurrent builds on one table would deadlock, and no lock of ours lasts through one behind a pooler.
 
-    So a migrator notes that it is about to build, and from five seconds later the server shows whether it still is.
+    So a migrator first notes the time, which keeps others away for 5 s. After that they see its build in pg_locks.
     """
     is_valid = f"EXISTS (SELECT FROM pg_index WHERE indexrelid = to_regclass('{index}') AND indisvalid)"
     busy = f"RAISE SQLSTATE '{BEING_BUILT}' USING MESSAGE = 'another session is building {index}';"
@@ -202,7 +203,7 @@ IF pg_relation_size('{table}') <= {_SMALL_TABLE_BYTES} THEN
 
 
 def _with_installation(last_step: str) -> str:
-    """Code for an older schema than the database has must not take the interface back."""
+    """Add the installation of the routines. The interface is installed too, unless the database's schema is newer."""
     return sources.resolve(f"""
 IF NOT EXISTS (SELECT FROM queueworker.release WHERE id = '{RELEASE}') THEN
 {_LOCK_VIEWS}

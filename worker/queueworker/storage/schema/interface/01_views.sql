@@ -1,7 +1,7 @@
 -- A later release may add columns at the end of a view, and change nothing else about its shape.
 
--- Stored JSON as jsonb, which cannot hold all of it. An escaped NUL or lone surrogate becomes U+FFFD, and what still
--- does not fit gives null. An error instead would let one row stop a statement that is about many.
+-- Convert stored JSON to jsonb, which cannot hold every JSON value. An escaped NUL or lone surrogate becomes U+FFFD,
+-- and anything else that jsonb refuses gives null. An error would let one row stop a statement about many.
 CREATE OR REPLACE FUNCTION queueworker.as_jsonb(p_json text) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE STRICT AS $$
 BEGIN
     RETURN p_json::jsonb;
@@ -19,7 +19,8 @@ END $$;
 -- Whoever may read the views needs it, also where functions are private by default.
 GRANT EXECUTE ON FUNCTION queueworker.as_jsonb TO PUBLIC;
 
--- In job_expiring. The time of a job that waits for other jobs has not begun. It is no routine, since a view needs it.
+-- Whether a job has missed its deadline. The index is job_expiring. A job that waits for other jobs has no deadline
+-- yet. This is in the interface because a view calls it.
 CREATE OR REPLACE FUNCTION queueworker.is_expired(p_run_at timestamptz, p_expires interval, p_waits_for text, p_claim bigint)
 RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT p_expires IS NOT NULL AND coalesce(p_waits_for, '') NOT IN ('predecessor', 'batch') AND p_claim IS NULL
@@ -27,7 +28,7 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
 $$;
 GRANT EXECUTE ON FUNCTION queueworker.is_expired TO PUBLIC;
 
--- Whether any_job shows some job as cancelled that is not yet `finished`.
+-- Whether some job has expired that no worker has moved to finished_job yet.
 CREATE OR REPLACE FUNCTION queueworker.any_expired() RETURNS boolean LANGUAGE sql STABLE SET enable_seqscan = off SET jit = off AS $$
     SELECT (
         SELECT true FROM queueworker.job WHERE queueworker.is_expired(run_at, expires, waits_for, claim_id)

@@ -1,4 +1,5 @@
--- The first duplicate of a transaction to get here deals with all of them.
+-- The trigger fires for each duplicate of a transaction. The first firing applies them all, and the rest find their
+-- rows gone.
 CREATE OR REPLACE FUNCTION queueworker.apply_duplicates_at_commit() RETURNS trigger LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN

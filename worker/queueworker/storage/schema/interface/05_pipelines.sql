@@ -1,5 +1,5 @@
 -- How producers enqueue a pipeline, in one transaction. They reserve its ids first, so that each row is written once
--- with all its links. Jobs without any link but their batch go through add_jobs. The model is in routines/parts.sql.
+-- with all its links. Jobs without any link but their batch go through add_jobs. The model is in routines/02_parts.sql.
 
 CREATE OR REPLACE FUNCTION queueworker.reserve_job_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
     SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))
@@ -55,8 +55,8 @@ BEGIN
     SELECT batch_id, parts, added_by, fingerprints FROM json_populate_recordset(NULL::routine.member_list, p_lists);
 END $$;
 
--- The last call, if the pipeline has empty batches, which may be complete at once, or if jobs have gone through
--- add_jobs into a batch other than its first.
+-- The last call, needed in two cases. p_empty_batches have no members, and so may be complete at once. p_jobs went
+-- through add_jobs into a nested batch, and still lack their pipeline's id.
 CREATE OR REPLACE FUNCTION queueworker.seal_pipeline(p_pipeline bigint, p_empty_batches bigint[], p_jobs bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -64,8 +64,8 @@ BEGIN
     PERFORM routine.follow(p_pipeline, ARRAY(SELECT -unnest(p_empty_batches)), p_budget => 2147483647);
 END $$;
 
--- For a running job that is about to add members: its batch and pipeline, how deeply the batch is nested, and with
--- p_earlier the fingerprints of what its earlier runs have added. Null unless the job is under this claim.
+-- What a running job needs in order to add members: its batch, its pipeline, and how deeply the batch is nested. With
+-- p_earlier, also the fingerprints of the members that its earlier runs added. Null unless the job is under this claim.
 CREATE OR REPLACE FUNCTION queueworker.batch_of_member(p_job bigint, p_claim bigint, p_earlier boolean) RETURNS json
 LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
     SELECT json_build_object(

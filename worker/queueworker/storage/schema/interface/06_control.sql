@@ -58,8 +58,8 @@ BEGIN
     RETURN v_ids;
 END $$;
 
--- From now on no member is claimed, and `sweep_batches` does the rest. If failures have stopped the batch already,
--- a retry of those no longer brings the other members back.
+-- Stop a batch: claims skip its members from now on, and `sweep_batches` cancels them. If too many failures had stopped
+-- it already, retrying those failures no longer brings the other members back.
 CREATE OR REPLACE FUNCTION queueworker.cancel_batch(p_batch bigint) RETURNS void LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
 DECLARE
@@ -74,8 +74,8 @@ BEGIN
     WHERE batch_id = ANY (v_batches) AND state <> 'succeeded' AND cancelled_by = 'allowed_failures';
 END $$;
 
--- Cancel up to p_limit unclaimed members of cancelled batches, which claims pass over in the meantime, and go on with
--- the loose ends of a pipeline. Returns 0 if there was nothing to do.
+-- Go on with the loose ends of one pipeline, or else cancel up to p_limit unclaimed members of stopped batches. Returns
+-- 0 if there was nothing to do.
 CREATE OR REPLACE FUNCTION queueworker.sweep_batches(p_limit integer) RETURNS integer LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '2s' AS $$
 DECLARE
@@ -96,7 +96,8 @@ BEGIN
         PERFORM FROM queueworker.batch WHERE id = v.pipeline FOR NO KEY UPDATE;
         SELECT coalesce(cancelled_by, 'cancel_batch') INTO v_by FROM queueworker.batch WHERE id = v.id AND cancelled_at IS NOT NULL;
         CONTINUE WHEN NOT FOUND;  -- a retry has come in between
-        -- After failures, a dependent step goes on following the one before it, whose own failure must still count.
+        -- If failures stopped the batch, leave dependent steps to `follow`. A chain is counted by its last step, so
+        -- cancelling that here would hide the failure of a step that is still running.
         v_ids := routine.cancel_unclaimed(ARRAY(
             SELECT id FROM queueworker.job
             WHERE batch_id = v.id AND occasion IS NULL AND claim_id IS NULL
@@ -105,15 +106,16 @@ BEGIN
         ), 'Its batch was cancelled.', v_by);
         PERFORM routine.prune_later(v_ids, statement_timestamp());
         v_swept := v_swept + cardinality(v_ids);
-        -- A batch takes as long as dozens of jobs, and a statement that times out would never get any further.
+        -- At most 100 batches a call, since each takes as long as dozens of jobs. A call that timed out would be
+        -- repeated for ever.
         v_batches := v_batches + least(cardinality(v_ids), 1);
         EXIT WHEN v_swept >= p_limit OR v_batches >= 100;
     END LOOP;
     RETURN v_swept;
 END $$;
 
--- Waiting jobs whose names are not in p_known, counted by queue and name. They collect at the head of the common lane
--- and in lanes of their own, so it hops through 100 lanes at most, and reads the first p_limit jobs of each.
+-- Waiting jobs whose names are not in p_known, counted by queue and name. Such jobs collect at the head of the common
+-- lane and in lanes of their own. So this reads the first p_limit jobs of up to 100 lanes in each queue.
 CREATE OR REPLACE FUNCTION queueworker.unknown_jobs(p_queues text[], p_known text[], p_limit integer) RETURNS json
 LANGUAGE sql SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
     SELECT coalesce(json_agg(counted), '[]') FROM (

@@ -27,7 +27,7 @@ $$;
 
 -- Those of the queues where a worker would find something to do. It is cheap enough to ask every second.
 CREATE OR REPLACE FUNCTION queueworker.queues_with_work(p_queues text[]) RETURNS json LANGUAGE sql AS $$
-    -- ORDER BY keeps each look on its index. The first steps over running jobs only.
+    -- ORDER BY makes each subquery use its index. The first one steps over no rows but those of running jobs.
     SELECT coalesce(json_agg(q), '[]') FROM unnest(p_queues) AS q
     WHERE q NOT IN (SELECT queue FROM queueworker.paused_queue) AND (
         (SELECT true FROM queueworker.job WHERE queue = q AND routine.is_claimable(waits_for, claim_id)
@@ -40,8 +40,8 @@ CREATE OR REPLACE FUNCTION queueworker.queues_with_work(p_queues text[]) RETURNS
     )
 $$;
 
--- By queue: work that no count of waiting jobs shows, what its jobs have lately needed, and its last OOM.
--- Run time and memory look back over so many periods in which a run ended, however long ago those were.
+-- By queue: work that no count of waiting jobs shows, the recent run time and memory of its jobs, and its last OOM. The
+-- two p_…_periods count only periods in which a run ended, so the figures outlast a night without jobs.
 CREATE OR REPLACE FUNCTION queueworker.queue_demand(p_queues text[], p_run_time_periods integer, p_memory_periods integer)
 RETURNS json LANGUAGE sql AS $$
     WITH abandoned AS (
@@ -72,7 +72,8 @@ RETURNS json LANGUAGE sql AS $$
 $$;
 
 -- For each {queue, names} in p_asked, in order: how many of the queue's waiting jobs have those names, or null if all
--- have. It reads the first of p_limits at each end of the queue, then more, and then samples p_pages.
+-- have. With p_limits of {1000,25000}, it reads 1,000 jobs at each end of the queue, and 25,000 if it met other names.
+-- If the queue is longer still, it estimates from a sample of p_pages.
 CREATE OR REPLACE FUNCTION queueworker.known_jobs(p_asked json, p_limits integer[], p_pages integer) RETURNS json
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -103,7 +104,7 @@ BEGIN
 END $$;
 
 -- How many jobs of each queue each live worker has claimed, and how many seconds ago.
--- Here and below, a name of over 317 bytes is that of no pool in Kubernetes. Passing it on could only spoil the answer.
+-- Here and below, a pool's name of over 317 bytes is dropped: Kubernetes allows no longer "namespace/name".
 CREATE OR REPLACE FUNCTION queueworker.workloads() RETURNS json LANGUAGE sql AS $$
     SELECT coalesce(json_agg(workload), '[]') FROM (
         SELECT w.id AS worker_id, CASE WHEN octet_length(w.pool) <= 317 THEN w.pool END AS pool, w.pod_uid, queue, sum(remaining) AS jobs,

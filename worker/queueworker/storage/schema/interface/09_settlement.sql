@@ -20,8 +20,9 @@ SET enable_seqscan = off SET jit = off AS $$
     FROM queueworker.worker WHERE id = p_worker AND pod_uid = p_pod_uid AND NOT oom_settled
 $$;
 
--- Apply the transitions, once. p_verdicts has what the flight record says about each job that was running, for those
--- that a lease rescue has already returned as lost. Answers with the jobs that it has settled and corrected, or null.
+-- Apply the transitions, unless this worker has been settled already, which gives null. p_verdicts has the flight
+-- record's verdict on each running job. It corrects the history of jobs that a rescue has already returned as lost. The
+-- answer lists the jobs that were settled and those that were corrected.
 CREATE OR REPLACE FUNCTION queueworker.settle_killed_worker(p_worker text, p_transitions json, p_verdicts json) RETURNS json
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '2s' AS $$
 DECLARE

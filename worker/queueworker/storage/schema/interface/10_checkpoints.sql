@@ -1,4 +1,5 @@
--- The fence for a checkpoint in a job's own transaction. It is at the commit, because a rescue can come after the save.
+-- Save a checkpoint that a job staged in its own transaction, if the run still has its claim. The check is at the
+-- commit, because a rescue can take the job away after the save.
 CREATE OR REPLACE FUNCTION queueworker.apply_checkpoint_at_commit() RETURNS trigger LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN

@@ -1,17 +1,17 @@
--- A job is waiting when a worker is all that it needs. Every figure uses these definitions. The planner writes them
--- into the query, where each half finds its index.
+-- What "waiting" means, for every figure: the job needs nothing but a worker. The planner inlines these functions, so a
+-- query that calls them still uses the indexes named here.
 
--- In job_due.
+-- Due, and not claimed. The index is job_due.
 CREATE FUNCTION routine.is_claimable(p_waits_for text, p_claim bigint) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT p_waits_for IS NULL AND p_claim IS NULL
 $$;
 
--- What orders the jobs of one lane and priority in job_due, and those of one line in job_parked.
+-- The sort key among jobs of one priority, in job_due and job_parked: the turn under `fair_by`, else run_at.
 CREATE FUNCTION routine.place(p_turn bigint, p_run_at timestamptz) RETURNS timestamptz LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(to_timestamp(p_turn), p_run_at)
 $$;
 
--- Still in job_timed, because no worker has promoted it yet, as in a pool at zero.
+-- Its time has come, but no worker has promoted it yet, as in a pool at zero. The index is job_timed.
 CREATE FUNCTION routine.is_overdue(p_waits_for text, p_run_at timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT p_waits_for = 'time' AND p_run_at <= now()
 $$;

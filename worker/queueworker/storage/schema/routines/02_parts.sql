@@ -7,15 +7,16 @@
 --     the first part of a completion job    for its batch to finish on its `occasion`
 --     the first part of a member            for its batch to have its turn, if that has to wait too
 --
--- A chain has no row. Each of its steps belongs to the batch around it, and its last step stands for it there.
+-- A chain has no row of its own. In a batch, all its steps have the batch's id, and only the last counts as a member.
 --
--- One rule covers success, failure, cancel and retry: a part follows what it waits for. It starts when that has
--- succeeded, is cancelled when that has not, and comes back when that does. See following.sql.
+-- One rule covers success, failure, cancel and retry: a part follows what it waits for. If B waits for A, then B starts
+-- when A succeeds, is cancelled when A fails or is cancelled, and comes back when A is retried. See 08_following.sql.
 --
 -- Locks go in one order: jobs that are not dependent, then pipelines by id, then dependent jobs and batches.
 -- A pipeline's lock is the row of its first batch. A chain without any batch has none, and is locked step by step.
 
--- Whether a job is still waiting for its `after_id`. The successor of a unique job has none.
+-- Whether a job is still waiting for its `after_id`. A unique job's successor also waits for a 'predecessor', but has
+-- no `after_id`, and so is not dependent.
 CREATE FUNCTION routine.is_dependent(p_waits_for text, p_after bigint) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT p_after IS NOT NULL AND coalesce(p_waits_for, '') IN ('predecessor', 'batch')
 $$;
@@ -25,19 +26,20 @@ CREATE FUNCTION routine.dependency(p_after bigint, p_batch bigint, p_occasion te
     SELECT CASE WHEN p_after = -p_batch AND p_occasion IS NOT NULL THEN 'batch' WHEN p_after IS NOT NULL THEN 'predecessor' END
 $$;
 
--- Whether a job was cancelled only because it followed what it waited for.
+-- Whether a job was cancelled only because the part before it did not succeed.
 CREATE FUNCTION routine.has_followed(p_cancelled_by text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT coalesce(p_cancelled_by, '') IN ('failed_step', 'cancelled_step')
 $$;
 
--- What a finished job means to others. A failure shows through the steps that it has cancelled, so that the last one
--- counts a broken chain as failed.
+-- How a finished job counts for its batch and its next step. A step that was cancelled by an earlier step's failure
+-- counts as failed, so that a batch sees a broken chain as a failed member.
 CREATE FUNCTION routine.outcome(p_state text, p_cancelled_by text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN p_cancelled_by = 'failed_step' THEN 'failed' ELSE p_state END
 $$;
 
--- How a batch's members have ended as a whole, or 'pending'. A batch that never had its turn follows what it waited for.
--- The counts are the first to show a retry, before the batch has been looked at.
+-- How a batch's members have ended as a whole, or 'pending'. A batch that never had its turn gets the outcome of what
+-- it waited for. The counts are checked beside `finished_at`, because a retry lowers them before `review_batch` clears
+-- that.
 CREATE FUNCTION routine.verdict(b queueworker.batch) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN b.finished_at IS NULL OR b.succeeded + b.failed + b.cancelled < b.total THEN 'pending'
                 WHEN b.awaited <> 'succeeded' THEN b.awaited
@@ -77,7 +79,8 @@ BEGIN
     RETURN EXISTS (SELECT FROM queueworker.batch WHERE id = p_batch AND (completions <> '{}' OR num_nonnulls(next_id, parent_id) > 0));
 END $$;
 
--- A batch and the batches around it, each with the occasion of the part within it that the way out came through.
+-- A batch, its parent, and so on outwards. `occasion` is null where the inner part is a member of that batch, and else
+-- says which completion job it is.
 CREATE FUNCTION routine.around(p_batch bigint, p_occasion text) RETURNS TABLE (id bigint, occasion text)
 LANGUAGE sql STABLE AS $$
     WITH RECURSIVE around (id, occasion) AS (
@@ -102,7 +105,8 @@ CREATE FUNCTION routine.within(p_batch bigint, p_completions boolean) RETURNS SE
     SELECT id FROM nested
 $$;
 
--- For a transaction that changes these jobs in several steps, each of which would take locks in an order of its own.
+-- Lock these jobs and their pipelines in the order given at the top. A transaction with several statements calls this
+-- first, or their locks together could break that order and deadlock.
 CREATE FUNCTION routine.lock_with_pipelines(p_ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT
 SET enable_seqscan = off SET jit = off AS $$
 BEGIN

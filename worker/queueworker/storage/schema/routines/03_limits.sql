@@ -1,14 +1,14 @@
 -- Concurrency and rate limits.
 --
--- The claim alone decides whether a job has room, so only a job that a worker takes uses any. The rest is about speed:
+-- Only the claim decides whether a job has room, so a job uses no room until a worker takes it. The rest is for speed:
 -- jobs without room are parked outside job_due, where no claim steps over them and no autoscaler counts them.
 --
--- The jobs of one key, queue and name form a line. When a key has room, each of its lines offers that many jobs to the
--- claims, since nobody knows which queue or name a worker will take next. Whatever parks a job or may make room leaves
--- a row in limit_check, in the same transaction, and workers work those off.
+-- The jobs of one key, queue and name form a line. When a key has room for 3, each of its lines offers 3 jobs by
+-- unparking them, since nobody knows which queue or name a worker will take next. A transaction that parks a job, or
+-- may make room, adds a row to limit_check. Later claims read those rows and offer the next jobs.
 
--- How many more jobs of a key may run and may start, each null without such a limit, and when a start next expires.
--- A window has about 100 rows of limit_start at most, however many jobs have started in it.
+-- A key's room: how many more jobs may run (`places`) and start (`starts`), each null without such a limit, and when
+-- the oldest start leaves the window. It reads about 100 rows of limit_start at most, however many jobs have started.
 CREATE FUNCTION routine.room_of(p_key text, r queueworker.job_rule)
 RETURNS TABLE (places bigint, starts bigint, next_start timestamptz) LANGUAGE sql STABLE AS $$
     SELECT r.concurrency - running.jobs, r.rate_count - coalesce(started.jobs, 0), started.first_expiry
@@ -43,8 +43,8 @@ BEGIN
     SELECT DISTINCT statement_timestamp(), limit_key, queue FROM parked;
 END $$;
 
--- parked -> due, for the jobs of a line that are among its first, as far as the key has room beyond p_reserved.
--- `next_look` is null if only the end of a job can change anything.
+-- parked -> due, for as many of a line's first jobs as the key has room for, less p_reserved that is kept for other
+-- lines. `next_look` is when to check the line again, or null if only the end of a job can make room.
 CREATE FUNCTION routine.offer_line(
     p_key text, p_queue text, p_name text, p_reserved bigint, OUT unparked bigint, OUT next_look timestamptz
 ) LANGUAGE plpgsql AS $$
@@ -59,7 +59,7 @@ BEGIN
     unparked := 0;
     SELECT -priority AS rank, routine.place(turn, run_at) AS place, id, lined_up_by INTO v_first
     FROM routine.parked(p_key, p_queue, p_name) ORDER BY rank, place, id LIMIT 1;
-    -- Jobs that were parked under another rule get their keys anew first.
+    -- The rule has changed since these jobs were parked, so first give them their new keys.
     IF v_first.lined_up_by IS DISTINCT FROM routine.mark_of(r) THEN
         PERFORM routine.line_up(r, ARRAY(
             SELECT id FROM queueworker.job
@@ -74,13 +74,13 @@ BEGIN
 
     SELECT * INTO v FROM routine.room_of(p_key, r);
     v_room := greatest(0, least(least(v.places, v.starts) - p_reserved, 1000));
-    -- Every lock is a write, so none is taken while enough earlier jobs are on offer.
+    -- Locking a row writes to it. So lock nothing if the jobs on offer fill the room and come before all parked ones.
     SELECT count(*) INTO v_offered FROM (SELECT * FROM routine.offered(p_key, p_queue, p_name) LIMIT v_room) AS on_offer
     WHERE (-priority, routine.place(turn, run_at), id) < (v_first.rank, v_first.place, v_first.id);
     IF v_offered < v_room THEN
         SELECT count(*), array_agg(tid) INTO v_offered, v_unparked FROM (
             SELECT * FROM (
-                -- The lock is a claim's, so that a job which no claim could take is not offered.
+                -- The same lock as a claim takes, so that a job which a duplicate holds is not offered.
                 SELECT ctid AS tid, -priority AS rank, routine.place(turn, run_at) AS place, id FROM queueworker.job
                 WHERE limit_key = p_key AND waits_for = 'limit' AND queue = p_queue AND name = p_name
                 ORDER BY rank, place, id LIMIT v_room FOR UPDATE SKIP LOCKED
@@ -97,11 +97,11 @@ BEGIN
     END IF;
 
     next_look := CASE
-        -- As long as a worker without notifications needs to see the jobs that the room is reserved for.
+        -- 1.1 s lets a worker that only polls, once a second, find the jobs that the room is reserved for.
         WHEN p_reserved > 0 THEN least(v.next_start, now() + interval '1.1 s')
         WHEN v.starts <= v_offered THEN coalesce(v.next_start, now() + make_interval(secs => r.rate_window))
         WHEN v.places <= v_offered THEN NULL
-        -- Any that are left are locked, or beyond the first 1,000.
+        -- There is room, so any jobs that are still parked were locked, or beyond the first 1,000.
         WHEN unparked > 0 THEN now() + interval '20 ms'
         ELSE now() + interval '100 ms'
     END;
@@ -109,8 +109,8 @@ END $$;
 
 CREATE TYPE routine.line AS (queue text, name text, unparked bigint);
 
--- Whether workers that run the jobs of p_later would snatch a place from other workers that run those of p_earlier.
--- The worker whose job has just ended is always the first to ask. One that runs both kinds chooses for itself.
+-- Whether offering p_later could starve p_earlier. The worker whose job has just ended always asks first, so one that
+-- runs only p_later would take every free place. A worker that runs both lines is no danger.
 CREATE FUNCTION routine.would_snatch(p_later routine.line, p_earlier routine.line) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT bool_or(runs_earlier) AND bool_or(runs_later AND NOT runs_earlier)
        AND NOT EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = p_earlier.queue)
@@ -155,7 +155,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Work off the checks that are due. Returns whether there are any checks, due or not.
+-- Offer jobs for each key whose check is due. Returns whether there are any checks, due or not.
 CREATE FUNCTION routine.offer_parked() RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     v_next timestamptz := (SELECT min(due_at) FROM queueworker.limit_check);
@@ -175,7 +175,8 @@ BEGIN
         SELECT k FROM (SELECT DISTINCT k FROM due OFFSET 0) AS keys
         WHERE (SELECT true FROM queueworker.job WHERE limit_key = k AND waits_for = 'limit' LIMIT 1)
     LOOP
-        -- This look answers all checks that were committed before it. Jobs that came one by one have left one each.
+        -- One look at the key is enough, so drop its other checks. Jobs that were enqueued one by one have left one
+        -- each.
         DELETE FROM queueworker.limit_check WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM queueworker.limit_check WHERE limit_key = v_key LIMIT 10000 FOR UPDATE SKIP LOCKED
         ));

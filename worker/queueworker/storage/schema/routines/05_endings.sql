@@ -4,7 +4,7 @@ CREATE TYPE routine.ending AS (
     name text, queue text, limit_key text, batch_id bigint, next_id bigint, occasion text, pipeline_id bigint
 );
 
--- Null for a job that concerns nobody else, which so costs nothing more.
+-- Null for a job without a limit or a pipeline, so that its end costs nothing more.
 CREATE FUNCTION routine.ending_of(
     p_name text, p_queue text, p_limit_key text, p_batch bigint DEFAULT NULL, p_next bigint DEFAULT NULL,
     p_occasion text DEFAULT NULL, p_pipeline bigint DEFAULT NULL
@@ -43,7 +43,7 @@ BEGIN
     END IF;
 END $$;
 
--- The same with all that follows from it. Returns those of the jobs that it has changed.
+-- Cancel the jobs, and update their limits and pipelines. Returns the jobs that it has cancelled.
 CREATE FUNCTION routine.cancel_unclaimed(p_ids bigint[], p_why text, p_by text DEFAULT NULL) RETURNS bigint[]
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -65,7 +65,7 @@ BEGIN
         WITH checks AS (
             INSERT INTO queueworker.limit_check (due_at, limit_key, queue)
             SELECT DISTINCT statement_timestamp(), limit_key, queue FROM unnest(p_endings)
-            -- Under a rate alone, a job that has run makes no room by ending.
+            -- A job that has run frees a place under a concurrency limit, but no start under a rate.
             WHERE limit_key IS NOT NULL AND (
                 p_state NOT IN ('succeeded', 'failed') OR name NOT IN (SELECT name FROM queueworker.job_rule WHERE concurrency IS NULL)
             )

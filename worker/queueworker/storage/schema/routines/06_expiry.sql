@@ -8,8 +8,8 @@ CREATE FUNCTION routine.expires_at(p_run_at timestamptz, p_expires interval) RET
     SELECT timezone('UTC', p_run_at) + p_expires
 $$;
 
--- Seconds in which a due job may still start, or null. One that was enqueued before its name's rule had been declared
--- has no `expires` of its own, so p_declared stands in.
+-- The seconds that a due job has left to start, or null. p_declared is the `expires` of its name's rule, for a job that
+-- was enqueued before a worker declared that rule.
 CREATE FUNCTION routine.time_left(p_run_at timestamptz, p_expires interval, p_has_runs boolean, p_declared jsonb)
 RETURNS double precision LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN p_expires IS NOT NULL OR (p_declared IS NOT NULL AND NOT p_has_runs) THEN
@@ -17,7 +17,7 @@ RETURNS double precision LANGUAGE sql STABLE AS $$
     END
 $$;
 
--- For a job that must run however late. With null, a claim would apply the rule of its name.
+-- The `expires` of a job that must run however late. Null would not do: a claim would apply the rule of the job's name.
 CREATE FUNCTION routine.never() RETURNS interval LANGUAGE sql IMMUTABLE AS $$
     SELECT interval '1000 years'
 $$;
@@ -63,7 +63,7 @@ BEGIN
     ));
 END $$;
 
--- Cancel the job with this key if it has expired, or a retry would be refused for a twin that never runs.
+-- Cancel the job with this key if it has expired. Otherwise it would keep the key from a job that is being retried.
 CREATE FUNCTION routine.expire_twin(p_name text, p_unique_key text) RETURNS boolean LANGUAGE plpgsql
 SET enable_seqscan = off AS $$
 DECLARE

@@ -1,7 +1,9 @@
--- A unique key has one job, and may have a successor, which gets the key when that job has ended in whatever way.
+-- One job at a time has a unique key. A second job, its successor, may wait for the key, and gets it when the first has
+-- ended in any way.
 --
--- Whoever ends a job passes its key on, but cannot see a successor that is not yet committed. So a successor begins as
--- a timed job, which wakes a pool at zero. It waits for its 'predecessor' only once a promotion has seen both.
+-- The transaction that ends a job passes its key on, but cannot see a successor that is not yet committed. So a new
+-- successor waits for the 'time', which makes a promotion look at it, and wakes a pool at zero. The promotion gives it
+-- the key if that is free, and else sets it to wait for its 'predecessor'.
 
 -- successor -> due or timed, for jobs that this transaction has locked. The time for `expires` begins here.
 CREATE FUNCTION routine.give_keys(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -22,7 +24,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- For the keys of jobs that this transaction has ended. Whoever has locked a successor leaves it timed.
+-- Give the keys of jobs that have just ended to their successors. A locked successor is skipped: the transaction that
+-- has the lock sets it to wait for the 'time', so a promotion gives it the key.
 CREATE FUNCTION routine.pass_on_keys(p_keys routine.key[]) RETURNS void LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -51,7 +54,7 @@ DECLARE
     s record;
 BEGIN
     FOR s IN SELECT id, name, next_key FROM queueworker.job WHERE id = ANY (p_ids) LOOP
-        -- The lock makes the end of that job wait, and then see the successor.
+        -- Lock the job that has the key. Its end then waits for our commit, and sees the successor.
         PERFORM FROM queueworker.job WHERE name = s.name AND unique_key = s.next_key FOR KEY SHARE SKIP LOCKED;
         IF FOUND THEN
             UPDATE queueworker.job SET waits_for = 'predecessor' WHERE id = s.id;
@@ -61,7 +64,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- successor -> timed, where the key was freed and not passed on: a claim does that under unique_until="started".
+-- successor -> timed, if its key is free and nobody has passed it on. That happens under unique_until="started", where
+-- the claim frees the key.
 CREATE FUNCTION routine.recheck_successors() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE queueworker.job SET waits_for = 'time', run_at = greatest(run_at, statement_timestamp()) WHERE id = ANY (ARRAY(

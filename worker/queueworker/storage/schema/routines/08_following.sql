@@ -1,8 +1,8 @@
--- The one rule of parts.sql at work: a part follows what it waits for.
+-- Applying the rule of 02_parts.sql: a part follows what it waits for.
 --
--- Whoever ends a job, or brings it back, does not work out what that means. It names the parts next to the job, and
--- `follow` brings each of them in line with what the tables now say. Whatever changes names its own neighbours in turn.
--- So looking at a part twice does no harm, and nor does looking at it late.
+-- Code that ends or retries a job does not work out the consequences. It passes the job's neighbours to `follow`, which
+-- updates each of them from what the tables say now, and then the neighbours of those that changed. So it does no harm
+-- to look at a part twice, or late.
 
 -- dependent -> due, or timed if the job has a delay.
 CREATE FUNCTION routine.unblock(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
@@ -30,8 +30,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- due, timed or parked -> dependent, for those of these jobs that have had their turn from something which a retry has
--- since brought back. It is too late for a job that a claim has reached.
+-- due, timed or parked -> dependent, for jobs whose earlier part has been retried since it let them start. A job that
+-- is claimed already goes on.
 CREATE FUNCTION routine.hold_back(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     j queueworker.job;
@@ -76,7 +76,8 @@ BEGIN
     RETURN ARRAY(SELECT unnest(routine.report(v.endings, p_awaited, 1)) EXCEPT SELECT unnest(v.ids));
 END $$;
 
--- These finished jobs, as far as they have followed what they waited for, and the steps that have followed them.
+-- Those of these jobs that were cancelled because an earlier part did not succeed, and the later steps that were
+-- cancelled with them.
 CREATE FUNCTION routine.with_followers(p_ids bigint[]) RETURNS bigint[] LANGUAGE sql STABLE AS $$
     WITH RECURSIVE later (id, next_id) AS (
         SELECT NULL::bigint, unnest(p_ids)
@@ -88,7 +89,8 @@ CREATE FUNCTION routine.with_followers(p_ids bigint[]) RETURNS bigint[] LANGUAGE
     SELECT ARRAY(SELECT id FROM later WHERE id IS NOT NULL)
 $$;
 
--- Bring these jobs in line with what they wait for. `parts` are to be looked at next.
+-- Start, cancel or restore each of these jobs, by how the part that it waits for stands. `parts` are to be looked at
+-- next.
 CREATE FUNCTION routine.review_jobs(p_ids bigint[], OUT parts bigint[], OUT restored bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
     v record;
@@ -132,8 +134,9 @@ END $$;
 
 -- Look at these parts of one pipeline, and at whatever that changes. Returns the jobs that it has brought back.
 --
--- A change can reach a million jobs, and no statement may take long. So what is over p_budget, in jobs, stays behind as
--- loose ends. Whoever comes to the pipeline next goes on with them, and at the latest `sweep_batches`.
+-- One change can reach a million jobs, and no statement may take long. So it stops after about p_budget jobs, and
+-- stores the remaining parts as the pipeline's `loose_ends`. The next call for that pipeline goes on with them, and
+-- `sweep_batches` makes sure that there is one.
 CREATE FUNCTION routine.follow(p_pipeline bigint, p_parts bigint[], p_budget integer DEFAULT 10000) RETURNS bigint[]
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -191,7 +194,7 @@ BEGIN
     RETURN v_parts;
 END $$;
 
--- For jobs that this transaction has ended, of any pipelines.
+-- Update the pipelines of jobs that this transaction has ended.
 CREATE FUNCTION routine.pass_on(p_endings routine.ending[], p_state text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v record;

@@ -1,8 +1,8 @@
 -- A batch as a part of its pipeline. Callers hold the pipeline's lock, so exactly one of them sees the last member end.
 --
--- It goes through three stages, each with a column: it has its turn (`awaited`), its members end (`finished_at`), and
--- its completion jobs end (`outcome`). A retry takes it back through the last two, and a completion job that has not
--- begun through all three.
+-- A batch has three stages, each with a column: it gets its turn (`awaited`), its members end (`finished_at`), and its
+-- completion jobs end (`outcome`). Retrying a member undoes the last two. The first is undone only for a batch that is
+-- itself a completion job, and that no worker has begun.
 
 -- Stop a batch and the batches among its members. `sweep_batches` then cancels their jobs.
 CREATE FUNCTION routine.stop_batch(p_batch bigint, p_by text) RETURNS void LANGUAGE plpgsql AS $$
@@ -11,8 +11,8 @@ BEGIN
     WHERE id = ANY (ARRAY(SELECT routine.within(p_batch, false))) AND num_nonnulls(cancelled_at, finished_at) = 0;
 END $$;
 
--- p_count is negative for members that have come back. Returns the batch as a part to look at, or nothing if members
--- have ended and others have yet to.
+-- Add p_count members to the batch's count for p_outcome, or take retried ones off if it is negative. Returns the batch
+-- as a part to look at next, unless the only news is that some members have ended while others remain.
 CREATE FUNCTION routine.count_members(p_batch bigint, p_outcome text, p_count bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     v_open bigint;
@@ -33,7 +33,7 @@ BEGIN
     RETURN CASE WHEN p_count < 0 OR v_open = 0 THEN ARRAY[-p_batch] ELSE '{}' END;
 END $$;
 
--- The parts that wait, or have waited in vain, for the batch to have its turn.
+-- The first part of each member that waits for the batch's turn, or that was cancelled because the turn never came.
 CREATE FUNCTION routine.first_parts(p_batch bigint) RETURNS bigint[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY(
         SELECT id FROM queueworker.job WHERE batch_id = p_batch AND after_id = -p_batch AND occasion IS NULL
@@ -46,7 +46,7 @@ CREATE FUNCTION routine.first_parts(p_batch bigint) RETURNS bigint[] LANGUAGE sq
     )
 $$;
 
--- For a batch that no longer has too many failures. Returns the parts that those had stopped.
+-- For a batch that is back within its `allowed_failures`. Returns the parts that were stopped when it went over.
 CREATE FUNCTION routine.resume_members(p_batch bigint) RETURNS bigint[] LANGUAGE sql AS $$
     WITH nested AS (
         UPDATE queueworker.batch SET cancelled_at = NULL
@@ -61,7 +61,7 @@ CREATE FUNCTION routine.resume_members(p_batch bigint) RETURNS bigint[] LANGUAGE
     )
 $$;
 
--- The counts do not tell: a chain counts with its last step, which can be cancelled while an earlier one runs.
+-- The counts alone do not tell: a chain is counted by its last step, which can be cancelled while an earlier one runs.
 CREATE FUNCTION routine.has_unfinished_members(b queueworker.batch) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF b.succeeded + b.failed + b.cancelled < b.total THEN
@@ -71,8 +71,9 @@ BEGIN
         OR EXISTS (SELECT FROM queueworker.batch WHERE parent_id = b.id AND outcome = 'pending' AND occasion IS NULL);
 END $$;
 
--- Whether no worker has touched what waits for this batch's turn or end. If so, the locks keep it that way.
--- A part that has succeeded is missing from the count. A batch that is too large for one statement counts as begun.
+-- Whether no worker has begun any member or completion job of this batch. If so, the locks taken here keep it that way.
+-- It counts the first parts that have not run, and compares that with how many there are. A batch of over 10,000
+-- members is too large to count in one statement, and is taken to have begun.
 CREATE FUNCTION routine.is_untouched(b queueworker.batch) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF b.awaited <> 'succeeded' OR b.total NOT BETWEEN 1 AND 10000 THEN
@@ -90,7 +91,8 @@ BEGIN
     );
 END $$;
 
--- `hold_back` for jobs and batches: an untouched batch gives its turn back. Returns the batches that have.
+-- `hold_back` for both jobs and batches. A batch that no worker has begun waits for its turn again. Returns those
+-- batches.
 CREATE FUNCTION routine.hold_back_parts(p_parts bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     b queueworker.batch;
@@ -130,8 +132,8 @@ BEGIN
     DELETE FROM queueworker.member_list WHERE batch_id = ANY (v_nested);
 END $$;
 
--- The `outcome` of a batch whose parts are all in line. It has succeeded once its members have, and so have the
--- completion jobs for that.
+-- The `outcome` of a batch whose parts are up to date. It is 'succeeded' once its members have succeeded, and then its
+-- on_success and on_finish too.
 CREATE FUNCTION routine.outcome_of_batch(b queueworker.batch) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     v_verdict text := routine.verdict(b);
@@ -159,8 +161,9 @@ BEGIN
     ), 'succeeded');
 END $$;
 
--- Bring a batch in line with what it waits for and with its members. Returns the parts to look at next.
--- A stage that changes something for the parts within goes no further, and has the batch looked at again after them.
+-- Update a batch from what it waits for and from its members. Returns the parts to look at next. If a stage affects the
+-- parts inside the batch, it stops there. It returns those parts and then the batch, so that the next stage sees them
+-- updated.
 CREATE FUNCTION routine.review_batch(p_batch bigint) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     was queueworker.batch;
@@ -218,7 +221,7 @@ BEGIN
     END;
 END $$;
 
--- `report` for a batch whose outcome was p_before until now.
+-- Tell the batch's parent and next step that its outcome has changed from p_before. Returns the parts to look at next.
 CREATE FUNCTION routine.report_batch(b queueworker.batch, p_before text) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     v_ending routine.ending[] := ARRAY[(NULL, NULL, NULL, b.parent_id, b.next_id, b.occasion, b.pipeline_id)::routine.ending];

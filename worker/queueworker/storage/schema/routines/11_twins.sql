@@ -1,18 +1,19 @@
--- What a call does that meets a twin, for unique and for debounced jobs.
+-- What a call of a unique or debounced job does when a job with its key exists already. That job is its twin.
 --
--- It holds a waiting twin back until its transaction ends, so that the run sees what the transaction wrote. Holds are
--- shared locks, and keep no producer waiting. A change to the twin would, so it is noted in the table `duplicate` and
--- made at the commit.
+-- The call holds a waiting twin back until its transaction ends, so that the run sees what the transaction wrote. A
+-- hold is a shared lock, and keeps no other producer waiting. An update of the twin would, so the call notes its
+-- changes in the table `duplicate`, and 12_duplicates.sql makes them at the commit.
 --
--- Overlapping transactions could hold a job for ever. So once it has been due for 250 ms, a call that finds it held
--- does not hold it too, and nor does any later call. If the job starts before such a call commits, the commit adds it anew.
+-- Overlapping transactions could hold a job for ever. So if a job has been due for 250 ms and is still held, it is
+-- marked `contended`, and no further call holds it. If it then starts before such a call commits, that commit adds a
+-- new job.
 
 CREATE TYPE routine.twin AS (
     id bigint, is_successor boolean, is_running boolean, has_expired boolean, contended boolean, priority integer,
     run_at timestamptz, created_at timestamptz, expires interval
 );
 
--- The job with this key that is the last to run. Without one, all null.
+-- The key's newest successor, or else the job that has the key. All null if there is neither.
 CREATE FUNCTION routine.find_twin(p_name text, p_key text) RETURNS routine.twin LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -56,7 +57,8 @@ EXCEPTION WHEN SQLSTATE 'QW001' THEN
     RETURN v_held;
 END $$;
 
--- Lock those of these jobs that no duplicate holds, so that they can be ended. It does wait for claims and commits.
+-- Lock these jobs so that they can be ended, and return their ids. It skips those that a duplicate holds, which can
+-- take long. It waits for other locks, which are brief.
 CREATE FUNCTION routine.lock_unheld(p_ids bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off AS $$
 BEGIN
@@ -69,7 +71,8 @@ CREATE FUNCTION routine.wanted_at(p_run_at timestamptz, p_debounce double precis
     SELECT greatest(coalesce(p_run_at, statement_timestamp()), clock_timestamp() + make_interval(secs => p_debounce))
 $$;
 
--- The `expires` with which a job that is due at p_run_at also lasts until p_deadline. Null if either sets no limit.
+-- p_expires, lengthened if needed so that a job due at p_run_at does not expire before p_deadline. Null, for no expiry,
+-- if p_expires is null or p_deadline is infinite.
 CREATE FUNCTION routine.lasting_until(p_run_at timestamptz, p_expires interval, p_deadline timestamp) RETURNS interval
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN p_expires IS NOT NULL AND isfinite(p_deadline) THEN
@@ -77,8 +80,8 @@ LANGUAGE sql IMMUTABLE AS $$
     END
 $$;
 
--- Returns its id, or null if the key has a successor already. It waits for one that is not yet committed,
--- unless this is to be a spare one.
+-- Add a successor and return its id, or null if the key has one already. The insert waits for a successor that another
+-- transaction has not yet committed. With p_spare it adds a second one instead of waiting.
 CREATE FUNCTION routine.add_successor(c queueworker.duplicate, r queueworker.job_rule, p_batch bigint, p_spare boolean)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
@@ -94,7 +97,8 @@ BEGIN
     RETURN v_id;
 END $$;
 
--- Whether one of these running jobs has the name and key. Under unique_until="started" they have given theirs up.
+-- Whether one of these running jobs has the name and key. The name alone decides under unique_until="started", where
+-- the claim has cleared the key.
 CREATE FUNCTION routine.is_run_of(p_ids bigint[], p_name text, p_key text) RETURNS boolean LANGUAGE sql STABLE AS $$
     SELECT bool_or(name = p_name AND coalesce(unique_key, p_key) = p_key) IS TRUE FROM queueworker.job WHERE id = ANY (p_ids)
 $$;

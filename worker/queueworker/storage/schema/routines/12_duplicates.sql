@@ -1,6 +1,7 @@
 -- What the duplicates of a transaction do to their twins when it commits.
 
--- For a locked job whose time, priority or keys change. The claim that reaches it puts it in line anew.
+-- Take a locked job out of its line, because its time, priority or keys are changing. The next claim that reaches it
+-- lines it up again.
 CREATE FUNCTION routine.leave_line(j queueworker.job) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF num_nonnulls(j.lined_up_by, j.limit_key) > 0 THEN
@@ -12,13 +13,13 @@ BEGIN
     END IF;
 END $$;
 
--- How long after its run_at the job may start. One from before its name's rule was declared has no `expires` of its own.
+-- The job's `expires`, or its rule's if the job was enqueued before that rule was declared. Null once it has run.
 CREATE FUNCTION routine.expires_under(j queueworker.job, r queueworker.job_rule) RETURNS interval LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN NOT j.has_runs THEN coalesce(j.expires, make_interval(secs => r.expires)) END
 $$;
 
--- A claimed twin may yet expire before it starts, and come back. So it takes the duplicate's deadline, and nothing else.
--- False if it has been cancelled for that already.
+-- Give a claimed twin the duplicate's deadline, and nothing else: it may still be waiting in its worker, and expire
+-- there. False if it has expired already.
 CREATE FUNCTION routine.prolong_twin(c queueworker.duplicate, r queueworker.job_rule) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE queueworker.job j SET expires = routine.lasting_until(run_at, routine.expires_under(j, r), c.expires_at)
@@ -44,7 +45,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    -- A call from outside asks for the work anew, so the continuation of an earlier run must not replace it.
+    -- If a job has enqueued its own continuation and someone else has called it too, the other caller's arguments win.
     v_takes_args := v_debounced AND (j.continues OR NOT c.continues);
     v_expires := routine.expires_under(j, r);
     v_latest := greatest(j.run_at, j.created_at + make_interval(secs => r.debounce_max));
@@ -55,7 +56,7 @@ BEGIN
         ELSE j.run_at
     END;
     IF j.next_key IS NOT NULL THEN
-        -- The end of its predecessor passes over it while it is locked, so a promotion has to look at it again.
+        -- Its predecessor may end while we have it locked, and then skips it. So make a promotion look at it again.
         j.waits_for := 'time';
         v_run_at := greatest(v_run_at, v_now);
     ELSIF j.waits_for = 'time' OR v_run_at <> j.run_at OR c.priority > j.priority THEN
@@ -68,7 +69,8 @@ BEGIN
         continues = continues AND c.continues,
         expires = routine.lasting_until(v_run_at, v_expires, greatest(routine.expires_at(j.run_at, v_expires), c.expires_at))
     WHERE id = p_id;
-    -- New arguments with the same keys leave it its turn, or a stream of calls would keep it at the back for ever.
+    -- The job leaves its line only if the new arguments change its keys. Otherwise a stream of calls would keep sending
+    -- it to the back.
     IF v_takes_args AND c.args <> j.args AND j.lined_up_by IS NOT NULL AND EXISTS (
         SELECT FROM queueworker.job, routine.keys_of(r, ARRAY[p_id]) AS new
         WHERE job.id = p_id AND lined_up_by IS NOT NULL
@@ -80,7 +82,8 @@ BEGIN
     IF v_debounced AND j.has_runs THEN  -- the call asks for a whole run, and what was saved is from before it
         DELETE FROM queueworker.checkpoint WHERE job_id = p_id;
     END IF;
-    -- Workers pass over a locked job, and a stream of calls keeps it locked most of the time. So the calls help it on.
+    -- Workers skip a locked job, and a stream of calls keeps it locked most of the time. So each call wakes the
+    -- workers, or gives a successor its key.
     IF j.waits_for IS NULL THEN
         PERFORM queueworker.wake(j.queue);
     ELSIF j.next_key IS NOT NULL AND NOT EXISTS (SELECT FROM queueworker.job WHERE name = j.name AND unique_key = j.next_key) THEN
@@ -89,8 +92,8 @@ BEGIN
     RETURN true;
 END $$;
 
--- In the order of the keys, so that two commits take turns. The calls with one key are applied as one, since each update
--- of a row in one transaction is slower than the last.
+-- Apply this transaction's duplicates, in the order of their keys so that two commits do not deadlock. All calls with
+-- one key are merged first, since each update of a row in one transaction is slower than the last.
 CREATE FUNCTION routine.apply_duplicates(p_spare boolean) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     c queueworker.duplicate;
@@ -111,7 +114,7 @@ BEGIN
         LOOP  -- again only if the key's jobs change between two statements
             t := routine.find_twin(c.name, c.key);
             EXIT WHEN NOT t.is_running AND routine.change_twin(t.id, c, r);
-            -- Also where the key seems free, since an open transaction may have taken it.
+            -- Add a successor even if the key seems free, since an open transaction may have taken it.
             v_id := routine.add_successor(c, r, NULL, p_spare);
             CONTINUE WHEN v_id IS NULL;
             PERFORM routine.try_for_key(v_id) WHERE t.is_running IS NOT TRUE;
@@ -120,8 +123,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- False if it met a lock, and then it has let go of its own: the other side may be waiting for one of them, and a
--- deadlock would cost the application its transaction.
+-- False if it had to wait 100 ms for a lock. It has then released its own locks, since the other transaction may be
+-- waiting for one of them, and a deadlock would cost the application its transaction.
 CREATE FUNCTION routine.try_to_apply_duplicates(p_spare boolean) RETURNS boolean LANGUAGE plpgsql
 SET lock_timeout = '100ms' AS $$
 BEGIN

@@ -1,6 +1,6 @@
 -- The parts of a new pipeline, as producers send them in JSON.
 
--- The delay is in seconds. That of a job which waits for another part counts from its turn.
+-- `delay` is in seconds. For a job that waits for another part, it counts from the end of that part.
 CREATE TYPE routine.linked_job AS (
     id bigint, name text, queue text, priority integer, run_at timestamptz, delay double precision, meta text, args text,
     rule text, pipeline_id bigint, batch_id bigint, occasion text, after_id bigint, next_id bigint

@@ -1,5 +1,5 @@
--- Checkpoints. One is written only under a lock on its job, while the job bears the claim of the run that saves it.
--- Whatever ends that run needs the same lock, so the next run sees all that this one will ever have saved.
+-- Checkpoints. A run can save one only while the job still bears its claim, and it locks the job to do so. Ending the
+-- run needs the same lock, so no checkpoint of an old run can arrive after the next run has begun.
 
 -- For a job that this transaction has locked.
 CREATE FUNCTION routine.keep_checkpoint(p_job bigint, p_claim bigint, p_number bigint, p_name text, p_value text)
@@ -12,7 +12,8 @@ BEGIN
     WHERE old.claim_id <> p_claim OR old.number < p_number;  -- a try that was given up can arrive after a later save
 END $$;
 
--- Save checkpoints of any number of jobs, and say what became of each. Waiting for a locked job would hold up the rest.
+-- Save checkpoints of any number of jobs, and return a rules.checkpoints.Fate for each. It skips a locked job, since
+-- waiting would hold up the rest.
 CREATE FUNCTION routine.save_checkpoints(p_checkpoints json) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -34,7 +35,7 @@ BEGIN
     RETURN to_json(v_fates);
 END $$;
 
--- An error, and not an answer, because it must keep the caller's transaction from committing.
+-- This raises an error, because the caller's transaction must not commit.
 CREATE FUNCTION routine.refuse_checkpoint(p_job bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE SQLSTATE 'QW016' USING MESSAGE = format(
@@ -43,7 +44,8 @@ BEGIN
     );
 END $$;
 
--- Have the caller's commit save a checkpoint. The look at the job only spares it the work until then.
+-- Stage a checkpoint, which the caller's commit saves. The commit checks the claim again. The check here only lets a
+-- run that has lost its job stop early.
 CREATE FUNCTION routine.save_at_commit(p_job bigint, p_claim bigint, p_number bigint, p_name text, p_value text)
 RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 BEGIN

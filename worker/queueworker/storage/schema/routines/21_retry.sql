@@ -1,12 +1,12 @@
 -- Bringing finished jobs back.
 
--- A job that has succeeded has an error if its result could not be stored. Only another run can give its readers one.
+-- A job that has succeeded can be retried only if its result could not be stored, which its error then says.
 CREATE FUNCTION routine.can_be_retried(p_state text, p_error text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
     SELECT p_state <> 'succeeded' OR p_error IS NOT NULL
 $$;
 
--- Copy locked jobs among the unfinished ones again. Returns those whose unique key was free.
--- A job that was cancelled before its turn waits for it again.
+-- Copy locked jobs from finished_job back to job. Returns their ids, without those whose unique key another job has. A
+-- job that was cancelled before its turn waits for it again.
 CREATE FUNCTION routine.reinsert(p_ids bigint[], p_by_hand boolean) RETURNS SETOF bigint LANGUAGE sql AS $$
     INSERT INTO queueworker.job (
         id, name, queue, args, priority, unique_key, has_runs, meta, delay, run_at, created_at,
@@ -18,7 +18,7 @@ CREATE FUNCTION routine.reinsert(p_ids bigint[], p_by_hand boolean) RETURNS SETO
            batch_id, next_id, after_id, occasion, pipeline_id,
            CASE WHEN was_dependent THEN routine.dependency(after_id, batch_id, occasion)
                 WHEN NOT p_by_hand AND run_at > statement_timestamp() THEN 'time' END,
-           -- What someone has asked for runs, however late. The rest have their time anew.
+           -- A job that a person retries runs however late. For one that comes back with it, `expires` starts again.
            CASE WHEN has_runs OR (p_by_hand AND NOT was_dependent) THEN routine.never()
                 ELSE routine.expires_of(meta, (SELECT expires FROM queueworker.job_rule r WHERE r.name = f.name)) END
     FROM queueworker.finished_job f WHERE id = ANY (p_ids) ORDER BY id
@@ -26,7 +26,8 @@ CREATE FUNCTION routine.reinsert(p_ids bigint[], p_by_hand boolean) RETURNS SETO
     RETURNING id
 $$;
 
--- The insert would wait for a twin that is not yet committed, and all other jobs of the retry with it.
+-- `reinsert` for one unique job. It gives up after 100 ms if an open transaction has the key, so that the other jobs of
+-- the retry need not wait.
 CREATE FUNCTION routine.reinsert_unique(p_id bigint, p_name text, p_key text, p_by_hand boolean) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
@@ -37,8 +38,8 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- For a cancelled member that cannot come back because a twin has its key. Its batch must not succeed without it,
--- so it stays, like a job that a person has cancelled. people/parts.py finds it by this error.
+-- For a cancelled member that cannot come back because a twin has its key. Its batch must not succeed without it, so it
+-- stays cancelled, as if by a person. people/parts.py finds it by this error.
 CREATE FUNCTION routine.leave_cancelled(p_id bigint) RETURNS void LANGUAGE sql AS $$
     UPDATE queueworker.finished_job
     SET cancelled_by = NULL, finished_at = statement_timestamp(), error = 'Another job had its unique key when its batch was retried.'
@@ -81,8 +82,9 @@ BEGIN
     PERFORM routine.announce(ids);
 END $$;
 
--- A chain without a batch has no lock of its own. So a step that is to wait again locks the step before it, wherever
--- that is, or the end of that step could pass it by. A job moves between the tables, hence the second look.
+-- Lock the step before each of these jobs, in a chain that has no batch to lock. Otherwise that step could end during
+-- the retry, and not see that this one waits for it again. The table `job` is read twice, since another retry may move
+-- the step there in between.
 CREATE FUNCTION routine.lock_earlier_steps(p_ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v_earlier bigint[] := ARRAY(
@@ -102,7 +104,7 @@ DECLARE
     v_followers bigint[];
 BEGIN
     v := routine.restore(p_ids, p_by_hand => true);
-    -- The batches around them stop no more members, or they would stop these too.
+    -- Lift the stop on the batches around these jobs, or `sweep_batches` would cancel the jobs again.
     WITH outwards AS (
         SELECT DISTINCT around.* FROM (SELECT DISTINCT batch_id, occasion FROM queueworker.job WHERE id = ANY (v.ids)) AS j,
                                       routine.around(j.batch_id, j.occasion) AS around
@@ -112,7 +114,7 @@ BEGIN
     )
     SELECT v.parts || array_agg(-id) INTO v_parts FROM outwards;
     v_followers := routine.follow(p_pipeline, v_parts);
-    -- They do not follow a failure, which would undo the retry at once. They wait until that is retried too.
+    -- A retried job whose earlier part has failed is not cancelled again. It waits until that part is retried too.
     PERFORM routine.hold_back(v.ids);
     PERFORM routine.unblock(ARRAY(
         SELECT id FROM queueworker.job

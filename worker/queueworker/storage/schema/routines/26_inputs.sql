@@ -1,7 +1,7 @@
 -- The results of what a job has waited for.
 
--- The result of a part as JSON, or null if it has not succeeded. That of a batch is the list of its members' results.
--- A result that is missing is an error, so that it never passes as None, or as a member less.
+-- The result of a part as JSON, or null if it has not succeeded. A batch's result is the list of its members' results.
+-- A missing result raises an error, so that a job never takes it for None, or gets a list that is too short.
 CREATE FUNCTION routine.result_of(p_part bigint) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     v record;
@@ -42,8 +42,9 @@ BEGIN
     RETURN v.after_id;
 END $$;
 
--- One page of a job's inputs, of up to p_limit members and about p_bytes. It begins at place p_place, from 1, of the
--- member list p_list. `head` is [inputs in all, parts of this page, list and place of the next page or null], and
+-- One page of a job's inputs: up to p_limit members and about p_bytes, from position p_place of the member list p_list.
+-- Positions count from 1.
+-- `head` is [the number of all inputs, the parts on this page, [list, position] of the next page or null].
 -- `results` has chr(30) between the results, which JSON cannot contain.
 CREATE FUNCTION routine.inputs(
     p_job bigint, p_list bigint, p_place integer, p_limit integer, p_bytes integer, OUT head json, OUT results text

@@ -1,5 +1,5 @@
--- What a dependent job waits for, as people.waits.Awaited. A member waits for its batch to have its turn, which tells
--- nobody anything, so this goes on outwards to what that batch waits for.
+-- What a dependent job waits for, as people.waits.Awaited. "It waits for its batch" would not help a reader, so for a
+-- member this gives what the batch itself waits for.
 CREATE FUNCTION routine.describe_awaited(p_after bigint, p_batch bigint, p_occasion text) RETURNS json
 LANGUAGE plpgsql STABLE AS $$
 DECLARE

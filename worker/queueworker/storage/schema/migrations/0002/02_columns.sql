@@ -1,13 +1,14 @@
 ALTER TABLE queueworker.job
     -- What keeps the job from being claimed: nothing (null), the 'time', a 'limit', its 'predecessor' or its 'batch'.
     ADD waits_for text COLLATE "C",
-    -- Of a job that waits for other jobs: how much longer it waits once they have ended.
+    -- For a job that waits for other jobs: how much longer it waits once they have ended.
     ADD delay interval,
-    -- Empty, or the job's name if it takes turns, or a worker that does not know the name has moved it out of its way.
+    -- Usually empty. It is the job's name under `fair_by`, or if a worker that does not know the name has moved the job
+    -- out of its way.
     ADD lane text COLLATE "C" NOT NULL DEFAULT '',
     -- How long after run_at it may start. It is cleared once the job has run.
     ADD expires interval,
-    -- Of a job with `fair_by` that is due: a hash of its key, queue, name and priority, and when its turn comes.
+    -- For a due job with `fair_by`: a hash of its key, queue, name and priority, and the number of its turn.
     ADD fair_key bigint,
     ADD turn bigint,
     -- A hash of the rule that has given it its limit_key and its turn.
@@ -17,7 +18,7 @@ ALTER TABLE queueworker.job
     ) NOT VALID,
     ADD CONSTRAINT parked_job_has_key CHECK (limit_key IS NOT NULL OR waits_for <> 'limit') NOT VALID;
 
--- The latest turn that a worker has claimed, which is where a key without jobs joins in.
+-- The latest turn that a worker has claimed. A key that has no waiting jobs gets the turn after this one.
 CREATE TABLE queueworker.last_turn (
     turn       bigint NOT NULL,
     claimed_at timestamptz NOT NULL,

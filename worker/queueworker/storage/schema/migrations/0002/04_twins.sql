@@ -1,9 +1,9 @@
 ALTER TABLE queueworker.job
-    -- Of a successor: the unique key that it gets when the job that has it now has ended.
+    -- For a successor: the unique key that it gets once the job that has the key has ended.
     ADD next_key text COLLATE "C",
     -- Overlapping transactions were holding this job back, so their duplicates no longer do.
     ADD contended boolean NOT NULL DEFAULT false,
-    -- Its arguments are those that a run with its key gave to its own continuation.
+    -- Its arguments come from a run that enqueued itself with the same key, and not from another caller.
     ADD continues boolean NOT NULL DEFAULT false,
     ADD CONSTRAINT successor_waits CHECK (
         next_key IS NULL OR (unique_key IS NULL AND coalesce(waits_for, '') = ANY ('{time,predecessor}'))

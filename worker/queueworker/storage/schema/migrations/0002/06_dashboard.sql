@@ -1,4 +1,4 @@
--- What the replicas of a dashboard have to agree on. Whoever adds a row removes those that are no longer needed.
+-- What the replicas of a dashboard have to agree on. The statement that adds a row also removes outdated ones.
 
 -- A form that has been sent, and must not act again.
 CREATE TABLE queueworker.sent_form (

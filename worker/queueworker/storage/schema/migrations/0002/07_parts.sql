@@ -1,4 +1,4 @@
--- Where a job stands in its pipeline; see routines/parts.sql. `batch_id` now also serves completion jobs.
+-- Where a job stands in its pipeline; see routines/02_parts.sql. A completion job has the `batch_id` of its batch too.
 ALTER TABLE queueworker.job
     ADD after_id bigint,  -- the part that it waits for, or has waited for
     ADD occasion text COLLATE "C",  -- on_success, on_failure or on_finish, unless it is a member of its batch
@@ -9,15 +9,17 @@ ALTER TABLE queueworker.finished_job
     ADD occasion text COLLATE "C",
     ADD pipeline_id bigint,
     ADD was_dependent boolean NOT NULL DEFAULT false,  -- it was cancelled before its turn
-    -- Unless the job itself was cancelled or has expired: 'failed_step' or 'cancelled_step' if it followed what it
-    -- waited for, or else the `cancelled_by` of its batch.
+    -- Why the system cancelled it: 'failed_step' or 'cancelled_step' if the part before it did not succeed, or else the
+    -- `cancelled_by` of its batch. Null if it expired, or a person cancelled the job itself.
     ADD cancelled_by text COLLATE "C";
 
--- The members of a batch in order, each by its last part. A row for many is far cheaper than an index entry for each.
+-- The members of a batch in order. A chain is listed by its last step. One row for up to 2,000 members is far cheaper
+-- than an index entry for each.
 CREATE TABLE queueworker.member_list (
     batch_id     bigint NOT NULL,
     number       bigint GENERATED ALWAYS AS IDENTITY,
-    -- Of members that a running job has added: the job, and a hash of each by which its later runs know them.
+    -- For members that a running job has added: that job, and a hash of each member, so that a later run does not add
+    -- it again.
     added_by     bigint,
     fingerprints bigint[],
     parts        bigint[] NOT NULL,

@@ -1,6 +1,6 @@
--- Applications go on enqueueing through this upgrade, and are deployed afterwards. Until then they call insert_jobs.
--- It is replaced here, and the next step waits until no call can reach the old text, before the columns change.
--- A new database has no such function, and gets none.
+-- Applications keep enqueueing during this upgrade, and call insert_jobs of version 1 until they are deployed. This
+-- replaces that function with one that works both before and after the columns change. The next step waits until no
+-- transaction can still call the old one. A new database needs none of this.
 IF to_regproc('queueworker.insert_jobs') IS NOT NULL THEN
     ALTER FUNCTION queueworker.insert_jobs RENAME TO insert_jobs_until_migrated;
 

@@ -1,4 +1,4 @@
--- Jobs that version 1 has parked may be waiting for the end of a job that is about to get a new key. That end would leave
--- no check for the old key, so they get one here.
+-- Give each key that version 1 has parked jobs under a check. Keys change in this version, so the end of a running job
+-- would leave a check only for the new key, and those jobs would stay parked.
 INSERT INTO queueworker.limit_check (due_at, name, limit_key, queue)
 SELECT DISTINCT now(), name, limit_key, queue FROM queueworker.job WHERE limit_key IS NOT NULL AND held_for = 'limit';
