@@ -9,7 +9,7 @@ from psycopg.types.json import Jsonb
 
 from queueworker import App, InvalidSetting, chain
 from queueworker.rules.job import Policy
-from queueworker.storage.testing.throwaway import pass_time
+from queueworker.storage.testing.drains import pass_time
 from queueworker.storage.workers import upkeep
 from tests.features.puppet import Puppet
 

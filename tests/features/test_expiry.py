@@ -9,7 +9,7 @@ import pytest
 from queueworker import App, JobFailed, chain
 from queueworker.rules.job import Outcome, Policy, Run
 from queueworker.rules.transitions import decide
-from queueworker.storage.testing.throwaway import pass_time
+from queueworker.storage.testing.drains import pass_time
 from queueworker.storage.workers import upkeep
 from queueworker.storage.workers.declarations import declare_limits
 from queueworker.storage.workers.results import Results, record

@@ -8,7 +8,7 @@ import pytest
 from queueworker import InvalidArguments
 from queueworker.rules.job import Outcome, Policy, Run
 from queueworker.rules.transitions import decide
-from queueworker.storage.testing.throwaway import pass_time
+from queueworker.storage.testing.drains import pass_time
 from queueworker.storage.workers import upkeep
 from queueworker.storage.workers.results import Results, record
 from tests.features.puppet import Puppet

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from queueworker.errors import InvalidArguments, InvalidSetting
 from queueworker.jobs.definition import PreparedJob, common_connection
-from queueworker.rules.new_job import Enqueued, NewJob
-from queueworker.rules.pipeline import MAX_CHAIN, MAX_DEPTH, NewBatch, NewChain, Occasion, Part, first_jobs, lay_out
+from queueworker.rules.new_job import Enqueued, NewJob, Occasion
+from queueworker.rules.pipeline import MAX_CHAIN, MAX_DEPTH, NewBatch, NewChain, Part, first_jobs, lay_out
 from queueworker.text import storable
 
 
