@@ -28,7 +28,7 @@ from queueworker.runtime.stacks import describe_place
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.schedules import in_code
 from queueworker.storage.workers import checkpoints, claims, declarations, registry, upkeep
-from queueworker.storage.workers.claims import ClaimRequest
+from queueworker.storage.workers.claims import Bookmarks, ClaimRequest
 from queueworker.storage.workers.registry import Registration
 from queueworker.storage.workers.results import Results, record
 from queueworker.storage.workers.running import Report, check_in
@@ -52,7 +52,7 @@ class InlineWorker:
     def __init__(self, program: Program, pool: Pool, *, schedules: bool = False) -> None:
         self._program = program
         self._pool = pool
-        self._last_lanes: dict[str, str] = {}
+        self._bookmarks = Bookmarks()
         self._worker = Registration(
             id=secrets.token_hex(8),
             name=f"inline-{os.getpid()}",
@@ -101,11 +101,11 @@ class InlineWorker:
                 free=1,
                 limit=1,
                 empty=True,
-                last_lanes=self._last_lanes,
+                last_lanes=self._bookmarks.last_lanes,
             )
             reply = self._pool.call(claims.claim, request)
+            self._bookmarks.advance(reply)
             if reply.jobs:
-                self._last_lanes[reply.jobs[0].queue] = reply.status.lane
                 return reply.jobs[0]
             if reply.status.ask_again_in is None or reply.status.ask_again_in > 0:
                 return None

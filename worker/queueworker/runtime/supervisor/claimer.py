@@ -1,60 +1,87 @@
-"""Asks the database for jobs whenever there is room for some and reason to think that some are there."""
+"""Asks the database for jobs whenever there is room for some, and rules/asking.py says that it is time."""
 
-import math
 from concurrent.futures import Future
+from typing import Literal, NamedTuple
 
+from queueworker.rules.asking import POLL_INTERVAL, Hint, Peers, Timetable
 from queueworker.rules.handout import Room
 from queueworker.rules.pace import MAX_CLAIM
 from queueworker.runtime.settings import Settings
+from queueworker.runtime.supervisor.delivery import Delivery
 from queueworker.runtime.supervisor.dispatcher import Dispatcher
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
 from queueworker.runtime.supervisor.trial import Trial
 from queueworker.storage.connections.database import Database
-from queueworker.storage.workers import claims, upkeep
+from queueworker.storage.workers import claims, idle, upkeep
 from queueworker.storage.workers.claims import Bookmarks, ClaimReply, ClaimRequest
 from queueworker.storage.workers.registry import Registration
+from queueworker.storage.workers.rescans import Rescans
 
-# A notification can stand for jobs whose commits are still on their way, so polls follow it at growing intervals.
-_FIRST_POLL = 0.01
-_POLL_INTERVAL = 1.0
+# Instead of a claim's reply: a peek saw no job, or a worker with `stop_when_empty` has nothing left to do.
+_Reply = ClaimReply | Literal["no job", "finished"]
+
+
+class _Question(NamedTuple):
+    request: ClaimRequest
+    room: Room
+    answers: Hint | None
+    reply: Future[_Reply]
 
 
 class Claimer:
     def __init__(
-        self, settings: Settings, worker: Registration, link: Link, dispatcher: Dispatcher, trial: Trial
+        self,
+        settings: Settings,
+        worker: Registration,
+        link: Link,
+        dispatcher: Dispatcher,
+        delivery: Delivery,
+        trial: Trial,
     ) -> None:
-        self.due = 0.0  # when it is next worth asking
         self.finished = False  # with `stop_when_empty`: nothing is left to do
         self._settings = settings
         self._worker = worker
         self._link = link
         self._dispatcher = dispatcher
+        self._delivery = delivery
         self._trial = trial
         self._queues = list(worker.queues)
+        self._timetable = Timetable()
         self._bookmarks = Bookmarks()
+        self._peeks = idle.Peeks()
+        self._looks_for_peers = Rescans()
         self._most = MAX_CLAIM
-        self._poll_delay = _FIRST_POLL
         self._refused_room: tuple[Room, bool] | None = None  # with any other room, it is worth asking again
-        self._asking: tuple[ClaimRequest, Room, Future[ClaimReply | None]] | None = None
+        self._question: _Question | None = None
+        self._answered: Hint | None = None  # the peers have not been told yet
+
+    @property
+    def due(self) -> float:
+        return self._timetable.due
 
     @property
     def awaited(self) -> int | None:
         """The claim whose reply is on its way."""
-        return self._asking[0].id if self._asking else None
+        return self._question.request.id if self._question else None
 
-    def ask(self, now: float, empty: bool) -> None:
-        """`empty` says that the worker has no job."""
-        if self._link.take_hint():
-            self.due, self._poll_delay = 0.0, _FIRST_POLL
-        if self._asking or (now < self.due and not self._refused_room):
+    def take_hints(self, now: float, peers: Peers) -> None:
+        if self._link.take_prompt():
+            self._timetable.ask_now()
+        while self._link.hints:
+            self._timetable.hear(self._link.hints.popleft(), peers, now)
+
+    def ask(self, now: float, peers: Peers) -> None:
+        is_due = now >= self.due
+        if self._question or not (is_due or self._refused_room):
             return
-        room = self._dispatcher.demand()
-        if not room.limit or (now < self.due and self._refused_room == (room._replace(limit=0), empty)):
+        room, empty = self._dispatcher.demand(), self._delivery.empty
+        if not room.limit or (not is_due and self._refused_room == (room._replace(limit=0), empty)):
             return
         withheld = self._trial.withheld()
         modes = {name: mode for name, mode in self._dispatcher.modes().items() if name not in withheld}
         if withheld and not modes:  # the claim would read through the whole backlog, and find nothing
             return
+        peeks_first = self._timetable.only_polls(now) and not self._refused_room
         request = ClaimRequest(
             worker_id=self._worker.id,
             queues=tuple(self._queues),
@@ -66,39 +93,66 @@ class Claimer:
             empty=empty,
             bookmarks={} if empty and self._settings.stop_when_empty else self._bookmarks.for_next_claim(),
             last_lanes=self._bookmarks.last_lanes,
+            successes=None if peeks_first else self._delivery.hand_to_claim(now),
         )
-        self.due, self._refused_room = math.inf, None
-        self._asking = request, room, self._link.start(self._claim, request)
+        answers = self._timetable.asked(peers, now)
+        self._refused_room = None
+        reply = self._link.start(self._peek_and_claim if peeks_first else self._claim, request)
+        self._question = _Question(request, room, answers, reply)
 
     def take_reply(self, now: float) -> None:
-        if not self._asking or not self._asking[2].done():
+        if not self._question or not self._question.reply.done():
             return
-        (request, room, future), self._asking = self._asking, None
+        question, self._question = self._question, None
         try:
-            reply = future.result()
+            reply = question.reply.result()
         except DATABASE_ERRORS:
-            self._poll_later(now)
+            self._delivery.claim_replied(now, recorded=None)
+            self._timetable.found_nothing(now, poll_in=POLL_INTERVAL, claim_in=POLL_INTERVAL)
             return
-        if reply is None:
+        if isinstance(reply, ClaimReply):
+            self._delivery.claim_replied(now, reply.status.recorded)
+            self._take_claim(question, reply, now)
+        elif reply == "no job":
+            self._timetable.peeked_in_vain(now, poll_in=self._peeks.interval)
+        else:
             self.finished = True
-            return
+
+    def tell_peers(self) -> None:
+        """A step of its own, so that the job is on its way to a process first."""
+        hint, self._answered = self._answered, None
+        if hint and self._timetable.is_open(hint):
+            self._link.start(idle.tell_peers, hint, self._looks_for_peers)
+
+    def _take_claim(self, question: _Question, reply: ClaimReply, now: float) -> None:
+        request, status = question.request, reply.status
         self._bookmarks.advance(reply)
         # Rows that a claim locks and then leaves are wasted work, and hidden from other workers meanwhile.
-        self._most = max(2 * len(reply.jobs), 4) if reply.status.blocked else min(2 * self._most, MAX_CLAIM)
+        self._most = max(2 * len(reply.jobs), 4) if status.blocked else min(2 * self._most, MAX_CLAIM)
+        if question.answers:
+            self._answered = question.answers
+            self._timetable.answered(got_jobs=bool(reply.jobs))
         if not reply.jobs:
-            if reply.status.blocked or self._settings.stop_when_empty:
-                self._refused_room = room._replace(limit=0), request.empty
-            self._poll_later(now, reply.status.ask_again_in)
+            if status.blocked or self._settings.stop_when_empty:
+                self._refused_room = question.room._replace(limit=0), request.empty
+            poll_in = POLL_INTERVAL if self._refused_room else self._peeks.interval
+            self._timetable.found_nothing(now, poll_in=poll_in, claim_in=status.ask_again_in)
             return
-        self.due, self._poll_delay = 0.0, _FIRST_POLL
+        self._timetable.ask_now()
         if not self._settings.strict_order:
             served = self._queues.index(reply.jobs[0].queue) + 1
             self._queues = self._queues[served:] + self._queues[:served]
         self._trial.claimed(reply.jobs)
         self._dispatcher.accept(reply.jobs, reply.size, request.modes, request.free)
 
-    def _claim(self, database: Database, request: ClaimRequest) -> ClaimReply | None:
-        """Runs in the link's thread. None means that the worker is finished."""
+    # The rest runs in the link's thread.
+
+    def _peek_and_claim(self, database: Database, request: ClaimRequest) -> _Reply:
+        if not self._peeks.may_find_job(database, request.queues, list(request.modes)):
+            return "no job"
+        return self._claim(database, request)
+
+    def _claim(self, database: Database, request: ClaimRequest) -> _Reply:
         reply = claims.claim(database, request)
         status = reply.status
         may_be_last = self._settings.stop_when_empty and request.empty
@@ -108,9 +162,4 @@ class Claimer:
         while upkeep.sweep_batches(database):
             swept = True
         promoted, _ = upkeep.promote(database, request.queues)
-        return reply if swept or promoted else None
-
-    def _poll_later(self, now: float, at_the_latest: float | None = None) -> None:
-        delay = self._poll_delay if at_the_latest is None else min(self._poll_delay, max(at_the_latest, 0.001))
-        self.due = min(self.due, now + delay)
-        self._poll_delay = min(4 * self._poll_delay, _POLL_INTERVAL)
+        return reply if swept or promoted else "finished"

@@ -1,5 +1,8 @@
 """Getting results into the database, so that one which it will not take holds up no other.
 
+A few successes go with the next claim, which saves a commit. If that claim fails or is slow, they are sent again by
+themselves. That is safe, because a result counts only while its job bears its claim.
+
 Results whose commit fails are set aside and halved, until those that cause it stand alone. They are tried for ever.
 """
 
@@ -14,7 +17,7 @@ from queueworker.runtime.supervisor.link import DATABASE_ERRORS, RETRY_DELAY, Li
 from queueworker.runtime.supervisor.metrics import Metrics
 from queueworker.runtime.supervisor.recorder import Recorder
 from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, Database
-from queueworker.storage.workers.results import Results, record
+from queueworker.storage.workers.results import Results, Successes, record
 
 # After a commit, results gather for so many seconds or until there are enough. A result waits for the commit in
 # flight and then for its own, and both together have to stay under 50 ms.
@@ -22,6 +25,10 @@ _LINGER = 0.015
 _ENOUGH = 1000
 # Return values wait in the supervisor's memory, and go to the database in one statement.
 _MOST_RETURNED_BYTES = 8 * 1024 * 1024
+# More than this would hold up the claim's jobs, and is better recorded beside the claim.
+_MOST_WITH_CLAIM = 32
+_MOST_BYTES_WITH_CLAIM = 64 * 1024
+_WAIT_FOR_CLAIM = 0.025
 # Seconds to wait for a lock. Later tries share their connection with fresh results, which must not wait for them.
 _PATIENCE = 2.0
 _LATER_PATIENCE = 0.05
@@ -35,6 +42,7 @@ log = logging.getLogger("queueworker")
 class _Part:
     results: Results
     is_aside: bool = False
+    may_have_arrived: bool = False
     next_try: float = 0.0
     # These two are about a single result, on a database that was answering.
     locked: bool = False
@@ -50,7 +58,9 @@ class Delivery:
         self._link = link
         self._recorder = recorder
         self._metrics = metrics
-        self._record = partial(record, worker_name=worker_name, keep_succeeded=keep)
+        self._worker_name, self._keep = worker_name, keep
+        self._with_claim: _Part | None = None
+        self._leave_claim_at = math.inf  # when that part is sent by itself
         self._aside: list[_Part] = []
         self._sending: tuple[_Part, float, Future[int | None]] | None = None
         self._linger_until = self._outage_until = 0.0
@@ -59,7 +69,7 @@ class Delivery:
     @property
     def due(self) -> float:
         retry = max(self._outage_until, min((part.next_try for part in self._aside), default=math.inf))
-        return min(retry, self._linger_until if self._recorder.results else math.inf)
+        return min(retry, self._leave_claim_at, self._linger_until if self._recorder.results else math.inf)
 
     @property
     def empty(self) -> bool:
@@ -81,16 +91,28 @@ class Delivery:
     def _rejected(self) -> int:
         return sum(part.rejected for part in self._aside)
 
-    def send(self, now: float) -> None:
-        if self._sending:
+    def hand_to_claim(self, now: float) -> Successes | None:
+        """The results that a claim is to record. `claim_replied` must follow."""
+        fresh = self._recorder.results
+        is_small = 0 < len(fresh) <= _MOST_WITH_CLAIM and fresh.returned_bytes <= _MOST_BYTES_WITH_CLAIM
+        if not is_small or fresh.transitions or self._with_claim:
+            return None
+        self._with_claim = _Part(self._recorder.take_results(), may_have_arrived=True)
+        self._leave_claim_at = now + _WAIT_FOR_CLAIM
+        return Successes(fresh, self._worker_name, self._keep)
+
+    def claim_replied(self, now: float, recorded: int | None) -> None:
+        """`recorded` is None if the claim has left the results, or if nobody knows."""
+        if not (part := self._with_claim):  # they have been sent again meanwhile
             return
-        fresh = len(self._recorder.results)
-        # With nothing left to run, lingering would only delay whatever waits for the worker to be empty.
-        if fresh and (now >= self._linger_until or fresh >= _ENOUGH or not self._recorder.not_ended):
-            part: _Part | None = _Part(self._recorder.take_results())
-        else:
-            part = next((part for part in self._aside if now >= max(part.next_try, self._outage_until)), None)
-        if part:
+        if recorded is None:
+            self._leave_claim_at = now
+            return
+        self._with_claim, self._leave_claim_at, part.may_have_arrived = None, math.inf, False
+        self._note_delivered(part, len(part.results) - recorded, now)
+
+    def send(self, now: float) -> None:
+        if not self._sending and (part := self._take_next_part(now)):
             self._sending = part, now, self._link.start_quietly(partial(self._commit, part=part))
 
     def take_reply(self, now: float) -> None:
@@ -104,7 +126,21 @@ class Delivery:
             return
         if late is None:
             self._outage_until = now + RETRY_DELAY
-            return
+        else:
+            self._note_delivered(part, late, now)
+
+    def _take_next_part(self, now: float) -> _Part | None:
+        if now >= self._leave_claim_at:
+            part, self._with_claim, self._leave_claim_at = self._with_claim, None, math.inf
+            return part
+        fresh = len(self._recorder.results)
+        # With nothing left to run, lingering would only delay whatever waits for the worker to be empty.
+        has_lingered = now >= self._linger_until or not self._recorder.not_ended
+        if fresh >= _ENOUGH or (fresh and has_lingered and not self._with_claim):
+            return _Part(self._recorder.take_results())
+        return next((part for part in self._aside if now >= max(part.next_try, self._outage_until)), None)
+
+    def _note_delivered(self, part: _Part, late: int, now: float) -> None:
         self._recorder.delivered(part.results)
         if part.is_aside:
             self._aside.remove(part)
@@ -112,7 +148,7 @@ class Delivery:
                 log.info("%d resent results were not needed: they had arrived, or their jobs were rescued", late)
             return
         self._linger_until = now + _LINGER
-        if late:
+        if late and not part.may_have_arrived:
             self._metrics.refused.inc(late)
             log.warning("%d results were refused: their jobs had been rescued, or were lost in a failover", late)
 
@@ -143,7 +179,8 @@ class Delivery:
         if part.is_aside and not self._answers(database):  # an outage is no result's fault
             return None
         try:
-            return self._record(database, part.results, patience=_LATER_PATIENCE if part.is_aside else _PATIENCE)
+            patience = _LATER_PATIENCE if part.is_aside else _PATIENCE
+            return record(database, part.results, self._worker_name, self._keep, patience)
         except DatabaseUnavailable as error:
             self._link.note(error)
             raise

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from time import monotonic
 
+from queueworker.rules.asking import Peers
 from queueworker.rules.health import renewal_interval
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
 from queueworker.runtime.supervisor.processes import Processes
@@ -47,6 +48,7 @@ class Duties:
         # What the duties have learned, for the loop to act on.
         self.cancelled: deque[tuple[int, int]] = deque()  # ids of running jobs, with their claims
         self.restart_requested = False
+        self.peers = Peers()
 
         self.due = 0.0
         self._link = link
@@ -71,7 +73,7 @@ class Duties:
             lambda: link.start(self._prune),
             self.report_activity,
             lambda: link.start(self._survey),
-            lambda: link.start(self._heed_restart),
+            lambda: link.start(self._look_around),
         ]
         self._due = dict.fromkeys(starters, 0.0)
         self._current: tuple[Callable[[], Future[float]], Future[float]] | None = None
@@ -108,7 +110,7 @@ class Duties:
     def _promote(self, database: Database) -> float:
         promoted, next_due = upkeep.promote(database, self._worker.queues, self._promoted_to)
         if promoted:
-            self._link.hint()
+            self._link.prompt()
         # Not for every single job: thousands can be due within one second.
         return _PROMOTE_INTERVAL if next_due is None else min(max(next_due, 0.005), _PROMOTE_INTERVAL)
 
@@ -146,8 +148,8 @@ class Duties:
             activity.add(database, tallies)
         return _ACTIVITY_INTERVAL
 
-    def _heed_restart(self, database: Database) -> float:
-        self.restart_requested = registry.restart_requested(database, self._worker.id)
+    def _look_around(self, database: Database) -> float:
+        self.restart_requested, self.peers = registry.look_around(database, self._worker.id)
         return self._lease_interval
 
     def _survey(self, database: Database) -> float:

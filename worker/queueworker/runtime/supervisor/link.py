@@ -10,6 +10,7 @@ from contextlib import closing
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from queueworker.errors import DatabaseError, SchemaError
+from queueworker.rules.asking import Hint
 from queueworker.runtime.supervisor.bell import Bell
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.notifications import Listener
@@ -26,16 +27,17 @@ log = logging.getLogger("queueworker")
 class Link:
     """Runs storage calls in a thread of its own, one at a time and in order, and rings `loop` after each.
 
-    Between calls it listens for the hint that one of `queues` has work, if it is given any.
+    Between calls it listens for hints about `queues`, if it is given any.
     """
 
     def __init__(self, database: Database, loop: Bell, queues: Collection[str] = ()) -> None:
         self.database = database
         self.problem: str | None = None
+        self.hints: deque[Hint] = deque()  # for the loop to take
         self._loop = loop
         self._queues = frozenset(queues)
         self._listener = Listener(database)
-        self._hinted = False
+        self._prompted = False
         self._calls: deque[tuple[Callable[[Database], Any], Future[Any]] | None] = deque()
         self._bell = Bell()
         # A daemon, so that a call which hangs does not keep the worker from exiting.
@@ -71,14 +73,15 @@ class Link:
             log.info("the database at %s is answering again", self.database.address)
         self.problem = problem
 
-    def hint(self) -> None:
-        self._hinted = True
+    def prompt(self) -> None:
+        """Have the worker ask for jobs now."""
+        self._prompted = True
         self._loop.ring()
 
-    def take_hint(self) -> bool:
-        if hinted := self._hinted:
-            self._hinted = False
-        return hinted
+    def take_prompt(self) -> bool:
+        if prompted := self._prompted:
+            self._prompted = False
+        return prompted
 
     def close(self) -> None:
         self._calls.append(None)
@@ -98,7 +101,9 @@ class Link:
             return False
         function, future = call
         try:
-            future.set_result(function(self.database))
+            result = function(self.database)
+            self._take_hints()
+            future.set_result(result)
         except BaseException as error:
             future.set_exception(error)
         self._loop.ring()
@@ -106,11 +111,16 @@ class Link:
 
     def _listen(self) -> None:
         if self._queues and self._listener.listen():
-            self.hint()  # some may have been missed while it was not listening
+            self.prompt()  # hints may have been missed while it was not listening
+
+    def _take_hints(self) -> bool:
+        hints = [hint for hint in self._listener.take() if hint.queue in self._queues]
+        self.hints += hints
+        return bool(hints)
 
     def _wait(self) -> None:
-        if not self._listener.take().isdisjoint(self._queues):
-            self.hint()
+        if self._take_hints():
+            self._loop.ring()
         poll = select.poll()
         poll.register(self._bell, select.POLLIN)
         if (socket := self._listener.socket) is not None:
@@ -122,4 +132,4 @@ class Link:
                 self._listener.receive()
             except DATABASE_ERRORS as error:
                 self.note(error)
-                self.hint()  # the claim that follows will reconnect
+                self.prompt()  # the claim that follows will reconnect

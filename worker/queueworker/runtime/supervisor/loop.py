@@ -68,8 +68,8 @@ class Supervisor:
         self._processes = processes = Processes(settings, shape, resources, self._selector, recorder, metrics)
         self._timeouts = Timeouts(kinds, processes)
         self._dispatcher = Dispatcher(shape, kinds, processes, recorder, statistics)
-        self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._trial)
         self._delivery = Delivery(self._outbound, recorder, metrics, worker.name, settings.keep_succeeded)
+        self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._delivery, self._trial)
         self._checkpointer = Checkpointer(self._outbound, processes.slots)
         self._lease = Lease(self._outbound, worker, statistics)
         self._duties = Duties(self._inbound, worker, processes, statistics)
@@ -115,12 +115,14 @@ class Supervisor:
         self._now = now = monotonic()
         self._heed_requests()
         self._claimer.take_reply(now)
+        self._claimer.take_hints(now, self._duties.peers)
         self._delivery.take_reply(now)
         if now >= self._next_round():
             self._make_round()
         self._dispatcher.hand_out(self._delivery.empty)
+        self._claimer.tell_peers()
         if self._taking_jobs and self._lease.live and not self._delivery.congested:
-            self._claimer.ask(now, self._delivery.empty)
+            self._claimer.ask(now, self._duties.peers)
         self._checkpointer.carry_on(now)
         self._delivery.send(now)
         if self._registered:

@@ -116,7 +116,7 @@ class Trial:
         self._halted = halted
         self.doubt = self._find_doubt(self._streaks, now) if self.is_on else None
         if set(was_withheld).difference(self.withheld()):
-            self._link.hint()
+            self._link.prompt()
 
     def _find_doubt(self, by_name: Mapping[str, int], now: float) -> str | None:
         if self._halted:

@@ -1,11 +1,12 @@
-"""Listening for the hint that a queue has new jobs."""
+"""Listening for hints. A payload has up to three lines: the queue, a token, and "clear" for an all-clear."""
 
+from queueworker.rules.asking import Hint
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.session import Session
 
 
 class Listener:
-    """Listens on whichever connection its Database has, and collects the names of queues."""
+    """Listens on whichever connection its Database has."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -32,8 +33,13 @@ class Listener:
         with self._database.connection() as session:
             session.pgconn.consume_input()
 
-    def take(self) -> set[str]:
-        """The queues named since the last call, also while a statement was running."""
+    def take(self) -> list[Hint]:
+        """Those that have come since the last call, also while a statement was running."""
         if not self._session or self._session.connection.closed:
-            return set()
-        return {notify.extra.decode() for notify in iter(self._session.pgconn.notifies, None)}
+            return []
+        return [_parse(notify.extra.decode()) for notify in iter(self._session.pgconn.notifies, None)]
+
+
+def _parse(payload: str) -> Hint:
+    queue, token, last, *_ = *payload.split("\n"), "", ""
+    return Hint(queue, token, all_clear=last == "clear")

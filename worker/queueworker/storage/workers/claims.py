@@ -16,13 +16,17 @@ from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.literals import raw_array, raw_json
 from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers.rescans import Rescans
+from queueworker.storage.workers.results import Successes
 
 Bookmark = tuple[int, str, int]  # the negated priority, place and id of a job
 
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
 _COMMON_LANE = ""
-_CLAIM = resolve("CALL routine.claim_jobs($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL, NULL)").encode()
+_CLAIM = resolve("""
+CALL routine.claim_jobs($1, $2, $3, $4, $5, $6, $7, ROW($8, $9, $10, $11, $12, $13), NULL, NULL, NULL, NULL)
+""").encode()
+_NO_SUCCESSES = (None,) * 6
 
 
 def new_claim_id() -> int:
@@ -44,6 +48,7 @@ class ClaimRequest:
     # By queue and lane. A queue without any is read from its start.
     bookmarks: Mapping[str, Mapping[str, Bookmark]] = field(default_factory=dict)
     last_lanes: Mapping[str, str] = field(default_factory=dict)  # by queue, as its last claim's status had it
+    successes: Successes | None = None  # to record in the same commit
 
 
 class ClaimStatus(Struct, frozen=True):
@@ -54,6 +59,7 @@ class ClaimStatus(Struct, frozen=True):
     bookmarks: dict[str, Bookmark] = {}  # by lane, for the queue that the jobs are from
     lane: str = _COMMON_LANE  # another only if the jobs take turns
     search_seconds: float = 0.0
+    recorded: int | None = None  # how many of the successes were still under their claim; None if it left them
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,10 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
         raw_json(request.bookmarks),
         raw_json(request.last_lanes),
     )
-    sent = monotonic()  # before the database reads its clock, so that no deadline comes out too late
-    [(status, columns, names, arguments)] = database.call(_CLAIM, params, alone=True)
+    with database.connection():  # connect before reading the clock
+        sent = monotonic()  # before the database reads its own, so that no deadline comes out too late
+        successes = request.successes.parameters() if request.successes else _NO_SUCCESSES
+        [(status, columns, names, arguments)] = database.call(_CLAIM, (*params, *successes), alone=True)
     jobs = _assemble(request.id, columns, names, arguments, sent) if columns else []
     return ClaimReply(jobs, len(arguments), _decode_status(status))
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import msgspec
 
+from queueworker.rules.asking import Peers
 from queueworker.rules.job import Policy
 from queueworker.rules.schedules import Schedule
 from queueworker.storage.connections import literals
@@ -110,5 +111,16 @@ def deregister(database: Database, worker_id: str) -> None:
     )
 
 
-def restart_requested(database: Database, worker_id: str) -> bool:
-    return bool(database.query("SELECT FROM queueworker.worker WHERE id = %s AND restart_requested", (worker_id,)))
+def look_around(database: Database, worker_id: str) -> tuple[bool, Peers]:
+    """Whether someone has asked the worker to restart, and its peers."""
+    [(restart, others, ahead)] = database.query(
+        """
+        SELECT bool_or(me.restart_requested), count(other.id), count(*) FILTER (WHERE other.id < me.id)
+        FROM queueworker.worker me LEFT JOIN queueworker.worker other
+          ON other.id <> me.id AND other.expires_at > now() AND NOT other.stopping
+         AND other.edition = me.edition AND other.queues = me.queues
+        WHERE me.id = %s
+        """,
+        (worker_id,),
+    )
+    return bool(restart), Peers(total=others + 1, ahead=ahead)

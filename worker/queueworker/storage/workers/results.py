@@ -72,6 +72,19 @@ class Results:
         return list(map(attrgetter("claim"), chain(self.succeeded, self.transitions)))
 
 
+@dataclass(frozen=True)
+class Successes:
+    """Results without transitions, for a claim to record."""
+
+    results: Results
+    worker_name: str
+    keep_succeeded: float
+
+    def parameters(self) -> tuple[bytes | None, ...]:
+        """The fields of routine.successes. The last is the clock, so call this just before sending."""
+        return *_parameters_of_succeed(self.results, self.worker_name, self.keep_succeeded), raw_json(time.monotonic_ns())
+
+
 def record(database: Database, results: Results, worker_name: str, keep_succeeded: float, patience: float = 2) -> int:
     """Commit the results, and return how many were refused because their claim is no longer in force.
 
@@ -80,11 +93,7 @@ def record(database: Database, results: Results, worker_name: str, keep_succeede
     # Successes and transitions would each lock pipelines in an order of their own.
     lock_first = results.transitions and any(job.batch_id for job in results.succeeded)
     params = (
-        raw_matrix(_spans(results.succeeded)) if results.succeeded else None,
-        raw_matrix([results.started, results.ended, results.peaks]) if results.succeeded else None,
-        raw_json(results.returns) if any(results.returns) else None,
-        worker_name.encode(),
-        raw_json(keep_succeeded),
+        *_parameters_of_succeed(results, worker_name, keep_succeeded),
         raw_json(results.transitions) if results.transitions else None,
         raw_json(round(patience * 1000)),
         raw_array(results.ids()) if lock_first else None,
@@ -92,6 +101,16 @@ def record(database: Database, results: Results, worker_name: str, keep_succeede
     with database.connection():  # connect before reading the clock
         [(accepted,)] = database.call(_RECORD, (*params, raw_json(time.monotonic_ns())))
     return len(results) - int(accepted)
+
+
+def _parameters_of_succeed(results: Results, worker_name: str, keep_succeeded: float) -> tuple[bytes | None, ...]:
+    return (
+        raw_matrix(_spans(results.succeeded)) if results.succeeded else None,
+        raw_matrix([results.started, results.ended, results.peaks]) if results.succeeded else None,
+        raw_json(results.returns) if any(results.returns) else None,
+        worker_name.encode(),
+        raw_json(keep_succeeded),
+    )
 
 
 def _spans(jobs: Sequence[ClaimedJob]) -> list[list[int]]:

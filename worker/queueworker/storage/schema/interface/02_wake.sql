@@ -1,8 +1,11 @@
 -- A notifying transaction holds a server-wide lock through its commit, so producers that all notify commit one
--- by one. Whoever holds the gate notifies for everyone; a woken worker polls again soon for the late ones.
+-- by one. Instead, whoever gets the queue's gate notifies for everyone, and workers ask again soon for the jobs of the
+-- others. Those hold a second, shared lock until they commit, so that no worker gives the all-clear too early.
+-- connections/notifications.py reads the payload.
 CREATE OR REPLACE FUNCTION queueworker.wake(p_queue text) RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE WHEN pg_try_advisory_xact_lock(hashtextextended(p_queue, 7177))
-                THEN pg_notify('queueworker', p_queue)::text = '' ELSE false END
+                THEN pg_notify('queueworker', p_queue || chr(10) || pg_current_xact_id()::text)::text = ''
+                ELSE pg_try_advisory_xact_lock_shared(hashtextextended(p_queue, 7180)) IS NULL END
 $$;
 
 CREATE OR REPLACE FUNCTION queueworker.wake_at_commit() RETURNS trigger LANGUAGE plpgsql AS $$

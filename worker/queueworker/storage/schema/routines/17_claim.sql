@@ -94,7 +94,7 @@ END $$;
 -- What a claim tells the worker besides its jobs. The fields are those of workers.claims.ClaimStatus.
 CREATE TYPE routine.claim_status AS (
     blocked boolean, ask_again_in double precision, found_empty text[], looked_at timestamptz, bookmarks json,
-    lane text, search_seconds double precision
+    lane text, search_seconds double precision, recorded integer
 );
 
 -- Claim jobs from the first of p_queues that has any, strictly in order.
@@ -193,14 +193,31 @@ BEGIN
     END IF;
 END $$;
 
+-- The arguments of `succeed`.
+CREATE TYPE routine.successes AS (spans bigint[], runs bigint[], returns jsonb, worker text, keep double precision, clock bigint);
+
+-- Record successes in the transaction of a claim, or return null if that fails. The worker then sends them by themselves.
+-- It hardly waits for a lock: the claim holds some already, so that could deadlock, and its jobs would wait too.
+CREATE FUNCTION routine.try_to_succeed(s routine.successes) RETURNS integer LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
+BEGIN
+    RETURN routine.succeed(s.spans, s.runs, s.returns, s.clock, s.worker, make_interval(secs => s.keep));
+EXCEPTION WHEN OTHERS THEN
+    RETURN NULL;
+END $$;
+
+-- Claim jobs and record successes, with one commit. The successes come second, so that a claim which is slow has not
+-- locked them, and the worker can send them again on its other connection.
+--
 -- A plain statement sends its reply before it commits, so a client that froze while a large reply was on its way
 -- would keep the rows locked. A procedure can commit first.
 CREATE PROCEDURE routine.claim_jobs(
     p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb, p_last_lanes jsonb,
+    p_successes routine.successes,
     OUT status json, OUT jobs text, OUT names text, OUT arguments text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_reply record;
+    v_status routine.claim_status;
 BEGIN
     -- Behind a pooler, the client has no way to choose the level for a procedure that commits.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -208,7 +225,11 @@ BEGIN
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
     v_reply := routine.take(p_claim, p_worker, p_queues, p_modes, p_room, p_bookmarks, p_last_lanes);
-    status := json_strip_nulls(to_json(v_reply.status));
+    v_status := v_reply.status;
+    IF p_successes.spans IS NOT NULL THEN
+        v_status.recorded := routine.try_to_succeed(p_successes);
+    END IF;
+    status := json_strip_nulls(to_json(v_status));
     jobs := v_reply.jobs;
     names := v_reply.names;
     arguments := v_reply.arguments;
