@@ -12,6 +12,7 @@ from msgspec import Struct
 from queueworker.rules.handout import Mode
 from queueworker.rules.job import ClaimedJob
 from queueworker.rules.new_job import ARGS_SEPARATOR
+from queueworker.rules.pace import MAX_WAIT
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.literals import raw_array, raw_json
 from queueworker.storage.schema.sources import resolve
@@ -78,13 +79,13 @@ _decode_columns = msgspec.json.Decoder(
 
 
 def claim(database: Database, request: ClaimRequest) -> ClaimReply:
+    room = request.free, request.threads, request.tasks, request.limit, MAX_CLAIM_BYTES, request.empty, MAX_WAIT
     params = (
         raw_json(request.id),
         request.worker_id.encode(),
         raw_array(request.queues),
         raw_json(request.modes),
-        b"(%d,%d,%d,%d,%d,%d)"
-        % (request.free, request.threads, request.tasks, request.limit, MAX_CLAIM_BYTES, request.empty),
+        b"(%d,%d,%d,%d,%d,%d,%g)" % room,
         raw_json(request.bookmarks),
         raw_json(request.last_lanes),
     )

@@ -6,10 +6,11 @@
 -- Jobs with `fair_by` wait in a lane for their name, in order of their turns. A key's jobs get every second turn. A key
 -- without jobs starts right after the turn that was last claimed, which is before the next job of any busy key.
 
--- Null for a rule that puts no job in line.
+-- Null for a rule that puts no job in line. It must equal job_rule.mark, which a rule that a producer sends does not have.
 CREATE FUNCTION routine.mark_of(r queueworker.job_rule) RETURNS integer LANGUAGE sql STABLE AS $$
     SELECT CASE WHEN num_nonnulls(r.concurrency, r.rate_count, r.fair_args) > 0 THEN hashtext(
-        jsonb_build_array(coalesce(r.concurrency, r.rate_count) IS NULL, r.limit_group, r.key_args, r.fair_args)::text
+        (coalesce(r.concurrency, r.rate_count) IS NULL)::text || quote_nullable(r.limit_group)
+        || quote_nullable(r.key_args::text) || quote_nullable(r.fair_args::text)
     ) END
 $$;
 

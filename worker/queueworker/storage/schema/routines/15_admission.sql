@@ -56,11 +56,11 @@ BEGIN
 END $$;
 
 -- Count these jobs, which have just been claimed, against their rates. Starts that lie within a hundredth of the window
--- share a row, and count until the last of them expires.
-CREATE FUNCTION routine.count_starts(p_ids bigint[], p_prefetched boolean) RETURNS void LANGUAGE plpgsql AS $$
+-- share a row, and count until the last of them expires. They are taken to start p_wait seconds from now, the latest
+-- that they can.
+CREATE FUNCTION routine.count_starts(p_ids bigint[], p_wait double precision) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    -- A worker gives back what it has not started within rules.pace.MAX_WAIT.
-    v_started timestamptz := clock_timestamp() + CASE WHEN p_prefetched THEN interval '250 ms' ELSE '0' END;
+    v_started timestamptz := clock_timestamp() + make_interval(secs => p_wait);
 BEGIN
     WITH started AS MATERIALIZED (
         SELECT limit_key AS k, jobs AS added, v_started + span * 1.01 AS expiry, (

@@ -11,7 +11,10 @@
 CREATE TYPE routine.position AS (lane text, rank integer, place timestamptz, id bigint);
 
 -- How much a worker can take: its free processes and seats, jobs and bytes in all, and whether it has no job.
-CREATE TYPE routine.room AS (free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean);
+-- It gives back a job that it has not started within `max_wait` seconds.
+CREATE TYPE routine.room AS (
+    free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean, max_wait double precision
+);
 
 -- Which jobs a worker can take. `modes` has the names that it knows, each with a rules.handout.Mode.
 CREATE TYPE routine.choice AS (
@@ -180,6 +183,16 @@ BEGIN
     PERFORM routine.park(v_held) WHERE v_held <> '{}';
 END $$;
 
+-- Whether a search would read only the queue's common lane.
+CREATE FUNCTION routine.has_one_lane(p_queue text, p_bookmarks jsonb) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF p_bookmarks ? p_queue THEN
+        RETURN (p_bookmarks -> p_queue) - '' = '{}';
+    END IF;
+    PERFORM FROM queueworker.job WHERE queue = p_queue AND lane > '' AND waits_for IS NULL ORDER BY lane LIMIT 1;
+    RETURN NOT FOUND;
+END $$;
+
 -- Lock the next jobs of the first queue that has any. `number` is that queue's, or one past the last.
 CREATE FUNCTION routine.lock_next(
     p_queues text[], p_bookmarks jsonb, p_choice routine.choice, p_room routine.room,
@@ -187,7 +200,19 @@ CREATE FUNCTION routine.lock_next(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     v_found record;
+    v_bookmark jsonb := p_bookmarks -> p_queues[1] -> '';
 BEGIN
+    -- With one queue that has one lane there is nothing to choose, and looking first would cost a sixth of a small claim.
+    IF cardinality(p_queues) = 1 AND p_choice.marks IS NULL AND routine.has_one_lane(p_queues[1], p_bookmarks) THEN
+        head := ROW(
+            '', coalesce((v_bookmark ->> 0)::integer, -2147483647), coalesce((v_bookmark ->> 1)::timestamptz, '-infinity'),
+            coalesce((v_bookmark ->> 2)::bigint, 0) + 1
+        )::routine.position;
+        heads := ARRAY[head];
+        locked := routine.lock_jobs(p_queues[1], head, 2147483647, p_choice, p_room);
+        number := CASE WHEN locked.tids IS NULL THEN 2 ELSE 1 END;
+        RETURN;
+    END IF;
     number := 0;
     LOOP  -- again if other workers have locked all that was found
         v_found := routine.find_queue(p_queues, number + 1, p_bookmarks, p_choice);

@@ -93,7 +93,7 @@ END $$;
 
 -- What a claim tells the worker besides its jobs. The fields are those of workers.claims.ClaimStatus.
 CREATE TYPE routine.claim_status AS (
-    blocked boolean, ask_again_in double precision, found_empty text[], looked_at timestamptz, bookmarks json,
+    blocked boolean, ask_again_in double precision, found_empty text[], looked_at timestamptz, bookmarks jsonb,
     lane text, search_seconds double precision, recorded integer
 );
 
@@ -110,7 +110,8 @@ DECLARE
     v_queues text[] := p_queues;
     v_choice routine.choice;
     v_began timestamptz;
-    v_has_checks boolean;
+    v_has_rules boolean;
+    v_next_check timestamptz;
     v_prefetches boolean;
     v_next record;
     v_queue text;
@@ -123,18 +124,24 @@ BEGIN
     SELECT draining_for, ARRAY(SELECT queue FROM queueworker.paused_queue),
            ARRAY(SELECT draining_for FROM queueworker.worker WHERE NOT p_room.empty AND draining_for IS NOT NULL AND expires_at > now()),
            ARRAY(SELECT id FROM queueworker.batch WHERE cancelled_at IS NOT NULL AND finished_at IS NULL),
-           (SELECT jsonb_object_agg(name, mark) FROM queueworker.job_rule r, routine.mark_of(r) AS mark WHERE mark IS NOT NULL),
-           (SELECT jsonb_object_agg(name, expires) FROM queueworker.job_rule WHERE expires IS NOT NULL)
-    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_choice.marks, v_choice.expires
+           (SELECT true FROM queueworker.job_rule ORDER BY name LIMIT 1),
+           (SELECT due_at FROM queueworker.limit_check ORDER BY due_at LIMIT 1)
+    INTO v_draining_for, v_paused, v_choice.reserved, v_choice.cancelled_batches, v_has_rules, v_next_check
     FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp();
     IF NOT FOUND THEN
         RETURN;
+    END IF;
+    IF v_has_rules THEN
+        SELECT jsonb_object_agg(name, mark) FILTER (WHERE mark IS NOT NULL), jsonb_object_agg(name, expires) FILTER (WHERE expires IS NOT NULL)
+        INTO v_choice.marks, v_choice.expires FROM queueworker.job_rule;
     END IF;
     IF v_paused <> '{}' THEN
         v_queues := ARRAY(SELECT q FROM unnest(v_queues) AS q WHERE q NOT IN (SELECT unnest(v_paused)));
     END IF;
 
-    v_has_checks := routine.offer_parked();
+    IF v_next_check <= now() THEN
+        PERFORM routine.offer_parked();
+    END IF;
     IF v_draining_for IS NOT NULL AND routine.keep_draining(p_worker, v_draining_for, p_room.empty) THEN
         status.blocked := true;
         RETURN;
@@ -161,19 +168,20 @@ BEGIN
         status.ask_again_in := 0;
     ELSIF v.taken > 0 THEN
         v_prefetches := v.taken > p_room.free AND 'prefetch' = ANY (v.modes);
+        SELECT name, priority, turn, routine.place(turn, run_at) AS place, id INTO v_last FROM queueworker.job WHERE ctid = v.tids[v.taken];
         PERFORM routine.start(p_claim, p_worker, v_queue, v.tids, v.ids, v_prefetches IS TRUE);
         IF v.limited THEN
-            PERFORM routine.count_starts(v.ids, v_prefetches);
+            PERFORM routine.count_starts(v.ids, CASE WHEN v_prefetches THEN p_room.max_wait ELSE 0 END);
         END IF;
-        SELECT name, priority, turn, routine.place(turn, run_at) AS place, id INTO v_last FROM queueworker.job WHERE id = v.ids[v.taken];
         IF v_last.turn IS NOT NULL THEN
             PERFORM routine.note_turn(v_queue, v_last.name, v_last.priority, v_last.turn);
             status.lane := v_last.name;
         END IF;
-        SELECT json_object_agg(lane, CASE
-            WHEN lane <> (v_next.head).lane THEN json_build_array(rank, place, id - 1)
-            ELSE json_build_array(-v_last.priority, v_last.place, v_last.id)
-        END) INTO status.bookmarks FROM unnest(v_next.heads);
+        status.bookmarks := jsonb_build_object((v_next.head).lane, jsonb_build_array(-v_last.priority, v_last.place, v_last.id));
+        IF cardinality(v_next.heads) > 1 THEN  -- the other lanes are still before their heads
+            SELECT jsonb_object_agg(lane, jsonb_build_array(rank, place, id - 1)) || status.bookmarks
+            INTO status.bookmarks FROM unnest(v_next.heads);
+        END IF;
         jobs := format('["%s",%s]', v_queue, v.columns);
         names := v.names;
         arguments := v.arguments;
@@ -186,7 +194,7 @@ BEGIN
         END IF;
     END IF;
 
-    IF v_has_checks OR v_choice.marks IS NOT NULL THEN
+    IF v_next_check IS NOT NULL OR v_choice.marks IS NOT NULL THEN
         SELECT least(status.ask_again_in, date_part('epoch', min(
             (SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q)
         ) - clock_timestamp())) INTO status.ask_again_in FROM unnest(v_queues) AS q;

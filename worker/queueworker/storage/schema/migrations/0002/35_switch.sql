@@ -35,6 +35,13 @@ ALTER TABLE queueworker.job_rule
     ADD debounce_defaults jsonb,
     ADD limit_group text COLLATE "C",
     ADD fair_args jsonb;  -- the arguments whose values take turns, each with its default
+-- What routine.mark_of gives for the rule. It is stored because every claim reads it for every rule.
+ALTER TABLE queueworker.job_rule ADD mark integer GENERATED ALWAYS AS (
+    CASE WHEN num_nonnulls(concurrency, rate_count, fair_args) > 0 THEN hashtext(
+        (coalesce(concurrency, rate_count) IS NULL)::text || quote_nullable(limit_group)
+        || quote_nullable(key_args::text) || quote_nullable(fair_args::text)
+    ) END
+) STORED;
 
 -- When the system cancelled these jobs. Null if they succeeded.
 ALTER TABLE queueworker.expiry ADD cancelled_at timestamptz;
