@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import compared, flow, loads, locks, obstacles, realistic, report, tenants, workflows
+from benchmarks import claims, compared, flow, loads, locks, obstacles, realistic, report, tenants, workflows
 from benchmarks.stage import OURS, servers
 
 SCENARIOS = {"realistic": (realistic.realistic, realistic.QUEUES)} | compared.SCENARIOS
@@ -19,6 +19,7 @@ SCENARIOS["flow"] = (flow.flow, flow.QUEUES)
 SCENARIOS |= {
     measure.__name__: (measure, (OURS,))
     for measure in (
+        claims.claims,
         loads.answers,
         loads.conditions,
         loads.shapes,

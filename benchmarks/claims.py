@@ -1,4 +1,7 @@
-"""What claims cost where they cannot be large: for slow jobs, among idle workers, and behind PgBouncer."""
+"""What claims cost where they cannot be large: for slow jobs, among idle workers, and behind PgBouncer.
+
+To measure another commit, put its `worker` folder first on PYTHONPATH.
+"""
 
 import os
 import random
@@ -20,7 +23,11 @@ IDLE_WORKERS = 50
 _CLAIM, _RECORD = "%queueworker.claim_jobs%", "%queueworker.succeed%"
 
 
-def singly(servers: Servers, _: Queue) -> Figures:
+def claims(servers: Servers, _: Queue) -> Figures:
+    return singly(servers) | crowd(servers) | pooled(servers)
+
+
+def singly(servers: Servers) -> Figures:
     """One worker drains jobs that are claimed one by one. The CPU includes that for its duties."""
     figures = {}
     for kind, name, jobs, concurrency in ("at_most_once", "once", 2000, 1), ("100 ms, 4 at once", "slow", 160, 4):
@@ -35,37 +42,37 @@ def singly(servers: Servers, _: Queue) -> Figures:
     return figures
 
 
-def crowd(servers: Servers, _: Queue) -> Figures:
+def crowd(servers: Servers) -> Figures:
     """Jobs come one by one to 50 idle workers, and then one for each worker in a single transaction."""
     singles = 20
     with Stage(servers, OURS, singles + IDLE_WORKERS) as stage:
         _start_workers(stage, IDLE_WORKERS)
         time.sleep(5)  # until each has counted its peers
-        cpu, claims = _database_cpu(stage), _calls(stage, _CLAIM)
+        cpu, calls = _database_cpu(stage), _calls(stage, _CLAIM)
         sent = _trickle(stage, singles, pause=0.5)
-        cpu, claims = _database_cpu(stage) - cpu, _calls(stage, _CLAIM) - claims
+        cpu, calls = _database_cpu(stage) - cpu, _calls(stage, _CLAIM) - calls
         burst = _enqueue(stage, "slow", range(singles, stage.jobs))
         stage.wait_until(stage.all_started)
         starts = stage.starts_so_far()
         stage.kill_workers()
         return {
-            "Claims for one enqueue, with 50 idle workers": claims / singles,
+            "Claims for one enqueue, with 50 idle workers": calls / singles,
             "Database CPU in the half second after it, ms": 1000 * cpu / singles,
             "Its pick-up, p50, ms": 1000 * statistics.median(starts[n] - call for n, call in enumerate(sent)),
             "Until all of 50 jobs have started, ms": 1000 * (max(starts) - burst),
         }
 
 
-def pooled(servers: Servers, _: Queue) -> Figures:
+def pooled(servers: Servers) -> Figures:
     """One worker behind PgBouncer in transaction mode."""
     with Stage(servers, OURS, 20) as stage, _pgbouncer(stage.dsn) as dsn:
         stage.env["BENCH_DSN"] = dsn
         _start_workers(stage, 1, count_calls=False)
-        time.sleep(5)  # until every duty has its plans
+        time.sleep(3)  # until every duty has its plans
         cpu = _database_cpu(stage)
         time.sleep(10)
         cpu = _database_cpu(stage) - cpu
-        sent = _trickle(stage, stage.jobs, pause=1.5)  # by then the claims that follow a job are over
+        sent = _trickle(stage, stage.jobs, pause=1.2)  # the claims that follow a job end after 0.85 s
         waits = [start - call for start, call in zip(stage.starts(), sent, strict=True)]
         return {
             "Pick-up behind PgBouncer, p50, ms": 1000 * statistics.median(waits),
@@ -76,7 +83,9 @@ def pooled(servers: Servers, _: Queue) -> Figures:
 
 def _start_workers(stage: Stage, count: int, concurrency: int = 1, *, count_calls: bool = True) -> None:
     if count_calls:
-        stage.sql.execute("CREATE EXTENSION pg_stat_statements; ALTER DATABASE bench SET pg_stat_statements.track = top")
+        stage.sql.execute(
+            "CREATE EXTENSION pg_stat_statements; ALTER DATABASE bench SET pg_stat_statements.track = top"
+        )
     for _ in range(count):
         stage.start_worker(flags=[f"--concurrency={concurrency}"], driver="with_single_claims")
     stage.wait_until(lambda: stage.value("SELECT count(*) FROM queueworker.worker") == count)
@@ -96,7 +105,7 @@ def _trickle(stage: Stage, jobs: int, pause: float) -> list[float]:
     sent, chance = [], random.Random(1)
     for number in range(jobs):
         sent.append(_enqueue(stage, "once", range(number, number + 1)))
-        time.sleep(pause * chance.uniform(0.6, 1.4))
+        time.sleep(pause * chance.uniform(0.75, 1.25))
     return sent
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import psycopg
 
+import queueworker
 from queueworker.embedded import EmbeddedPostgres
 from queueworker.storage.connections.database import Database
 from queueworker.storage.schema.migrate import migrate
@@ -100,7 +101,8 @@ class Stage:
             "BENCH_DSN": self.dsn,
             "BENCH_REDIS": servers.redis_url,
             "BENCH_LEDGER": str(self._ledger),
-            "PYTHONPATH": str(DRIVERS),
+            # Workers must run the release that installs the routines below.
+            "PYTHONPATH": os.pathsep.join([str(DRIVERS), str(Path(queueworker.__file__).parents[1])]),
             "BENCH_NODE_PREFIX": sys.prefix,
             "C_FORCE_ROOT": "1",
         }

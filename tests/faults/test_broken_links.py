@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from queueworker.errors import DatabaseUnavailable
@@ -8,18 +10,22 @@ from tests.support.waiting import wait_until
 
 @pytest.mark.parametrize("cut", ["cut_before", "cut_after"])
 def test_a_link_cut_around_the_finish_repeats_nothing(jobs, sql, workers, ledger, proxy, cut):
-    job_id = jobs.note.enqueue("a").id
+    job_id = jobs.long.enqueue("a").id
+    worker = workers.start("faults", dsn=proxy.dsn)
+    ledger.wait_for("start", "a")
+    # A worker that is stopping makes no claim, so the result goes by itself.
+    worker.signal(signal.SIGTERM)
+    worker.wait_for_output("stopping")
     trap = getattr(proxy, cut)(FINISH)
 
-    worker = workers.start("faults", dsn=proxy.dsn)
+    ledger.open_gate("a")
     trap.wait()
 
-    job = sql.wait_for_end(job_id)
-    assert sql.wait_for_end(jobs.note.enqueue("b").id).state == "succeeded"
+    assert worker.wait() == 0
+    job = sql.job(job_id)
     assert (job.state, job.attempts, sql.outcomes(job_id)) == ("succeeded", 1, [])
-    assert ledger.keys("start") == ["a", "b"]
-    assert worker.metric("queueworker_refused_results_total") == 0
-    assert worker.stop() == 0
+    assert ledger.keys("start") == ["a"]
+    assert "refused" not in worker.output
 
 
 def test_a_resent_failure_is_recorded_once_and_calls_its_hook_once(basic, sql, workers, ledger, proxy):
@@ -81,7 +87,7 @@ def test_an_enqueue_gives_up_a_link_that_forwards_nothing_and_the_next_works(job
 
 def test_when_the_listener_is_terminated_jobs_from_the_gap_run_and_listening_resumes(jobs, sql, workers, proxy):
     def listeners():
-        return [backend.pid for backend in sql.backends() if "claim_jobs" in backend.query]
+        return [backend.pid for backend in sql.backends() if "claim_jobs" in backend.query or ".peek" in backend.query]
 
     worker = workers.start("faults", dsn=proxy.dsn).wait_until_ready()
     [listener] = wait_until(listeners, "the worker to poll")

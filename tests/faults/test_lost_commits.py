@@ -216,3 +216,21 @@ def test_a_worker_of_which_the_database_has_never_heard_registers_again_and_goes
     job_id = loss.sql.enqueue("plain", {"key": "new", "gated": False})
     wait_until(lambda: not worker.running or loss.sql.job(job_id).state == "succeeded", "the job to succeed")
     assert worker.stop() == 0
+
+
+def test_both_jobs_run_again_when_a_claim_is_lost_with_the_result_that_it_carried(loss, scene, ledger):
+    worker = scene.start_worker(concurrency=1, lease=LEASE)
+    scene.start_job("first")
+    loss.sql.enqueue("plain", {"key": "second"})
+    loss.fall_behind()
+    scene.let_end("first")
+    ledger.wait_for("start", "second")
+    loss.sql.wait_for_end(1)
+
+    loss.happen()
+    scene.let_end("second")
+
+    assert loss.sql.wait_for_all_to_end() == {"succeeded": 2}
+    assert sorted(ledger.keys("start")) == ["first", "first", "second", "second"]
+    assert [job.attempts for job in loss.sql.jobs()] == [1, 1]
+    assert worker.stop() == 0

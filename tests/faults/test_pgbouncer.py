@@ -72,4 +72,5 @@ def test_notifications_pass_through_a_pooler_that_is_said_to_be_in_session_mode(
 
         sql.enqueue("job", queue="mail")
 
-        assert wait_until(lambda: listener.receive() or listener.take(), "a notification") == {"mail"}
+        [hint] = wait_until(lambda: listener.receive() or listener.take(), "a notification")
+        assert hint.queue == "mail"

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import psycopg
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -9,8 +10,9 @@ from hypothesis import strategies as st
 from queueworker.rules.job import Outcome, Policy, Run
 from queueworker.rules.transitions import decide
 from queueworker.storage.connections.database import Database
+from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers import claims, registry
-from queueworker.storage.workers.results import Results, record
+from queueworker.storage.workers.results import Results, Successes, record
 
 MODES = {'quoted "é" \\ name': "prefetch", "quick": "prefetch", "slow": "single"}
 
@@ -35,9 +37,21 @@ def add(database, name, args="{}", priority=0, meta=None):
     return database.query(query, [name, priority, args, meta])[0][0]["ids"][0]
 
 
+def ask(database, limit, successes=None):
+    request = claims.ClaimRequest(
+        worker_id="me", queues=["default"], modes=MODES, free=1, limit=limit, empty=False, successes=successes
+    )
+    return claims.claim(database, request)
+
+
 def claim(database, limit):
-    request = claims.ClaimRequest(worker_id="me", queues=["default"], modes=MODES, free=1, limit=limit, empty=False)
-    return claims.claim(database, request).jobs
+    return ask(database, limit).jobs
+
+
+def success_of(jobs):
+    results = Results()
+    results.add_successes(jobs, *[[0] * len(jobs)] * 3)
+    return Successes(results, "me", 60)
 
 
 @settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -85,3 +99,48 @@ def test_a_job_that_has_run_before_arrives_with_its_meta(database):
     record(database, Results(transitions=[decide(first, Run(Outcome.WORKER_LOST), Policy())]), "me", 60)
 
     assert [(job.losses, job.meta) for job in claim(database, 1)] == [(1, {"trace": "7"})]
+
+
+def test_a_claim_records_a_success_only_once(database, sql):
+    first, second, _ = (add(database, "slow") for _ in range(3))
+    success = success_of(claim(database, 1))
+
+    reply = ask(database, 1, success)
+
+    assert (reply.status.recorded, [job.id for job in reply.jobs]) == (1, [second])
+    assert ask(database, 1, success).status.recorded == 0
+    assert (sql.job(first).state, sql.states()["running"]) == ("succeeded", 2)
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "SELECT FROM queueworker.job WHERE id = 1 FOR UPDATE",
+        "ALTER TABLE queueworker.finished_job ADD CHECK (id > 1); COMMIT",
+    ],
+    ids=["locked", "rejected"],
+)
+def test_a_success_that_cannot_be_recorded_does_not_keep_the_claim_from_its_jobs(database, dsn, sql, obstacle):
+    _, second = (add(database, "slow") for _ in range(2))
+    success = success_of(claim(database, 1))
+    with psycopg.connect(dsn) as administrator:
+        administrator.execute(obstacle)
+
+        reply = ask(database, 1, success)
+
+    assert (reply.status.recorded, [job.id for job in reply.jobs]) == (None, [second])
+    assert sql.states() == {"running": 2}
+
+
+def test_the_stored_mark_of_a_rule_is_the_one_that_a_producer_works_out(sql):
+    sql.rows("""
+        INSERT INTO queueworker.job_rule (name, concurrency, rate_count, rate_window, limit_group, key_args, fair_args)
+        VALUES ('none', NULL, NULL, NULL, NULL, '{}', NULL), ('plain', 1, NULL, NULL, NULL, '{}', NULL),
+               ('grouped', NULL, 5, 1, 'mail', '{}', NULL), ('keyed', 1, NULL, NULL, NULL, '{"shop": null}', NULL),
+               ('fair', NULL, NULL, NULL, NULL, '{}', '{"shop": null}')
+    """)
+
+    marks = dict(sql.rows("SELECT name, mark FROM queueworker.job_rule"))
+
+    assert marks == dict(sql.rows(resolve("SELECT name, routine.mark_of(r) AS mark FROM queueworker.job_rule r")))
+    assert len(set(marks.values())) == len(marks)

@@ -52,7 +52,7 @@ class Trap:
         self._forward()
 
     def spring(self, link: Link, request: bytes) -> None:
-        self._link, self._request = link, request
+        self._link, self.request = link, request
         if self.delivery == "then freeze":
             link.flowing.clear()
             link.server.sendall(request)
@@ -67,7 +67,7 @@ class Trap:
         self._sprung.set()
 
     def _forward(self) -> None:
-        self._link.server.sendall(self._request)
+        self._link.server.sendall(self.request)
         self._link.server.shutdown(socket.SHUT_WR)
         assert self._link.server_done.wait(DEADLINE), "The server did not finish the request"
 

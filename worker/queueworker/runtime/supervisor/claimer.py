@@ -107,7 +107,7 @@ class Claimer:
         try:
             reply = question.reply.result()
         except DATABASE_ERRORS:
-            self._delivery.claim_replied(now, recorded=None)
+            self._delivery.claim_failed(now)
             self._timetable.found_nothing(now, poll_in=POLL_INTERVAL, claim_in=POLL_INTERVAL)
             return
         if isinstance(reply, ClaimReply):

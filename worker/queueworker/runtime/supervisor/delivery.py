@@ -1,9 +1,10 @@
-"""Getting results into the database, so that one which it will not take holds up no other.
+"""Gets results into the database. A result that the database rejects holds up no other.
 
 A few successes go with the next claim, which saves a commit. If that claim fails or is slow, they are sent again by
-themselves. That is safe, because a result counts only while its job bears its claim.
+themselves. That is safe, because the database takes a result only while its job still bears the job's claim.
 
-Results whose commit fails are set aside and halved, until those that cause it stand alone. They are tried for ever.
+Results whose commit fails are set aside and halved, until each one that causes the failure stands alone. They are
+tried for ever.
 """
 
 import logging
@@ -19,16 +20,16 @@ from queueworker.runtime.supervisor.recorder import Recorder
 from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, Database
 from queueworker.storage.workers.results import Results, Successes, record
 
-# After a commit, results gather for so many seconds or until there are enough. A result waits for the commit in
-# flight and then for its own, and both together have to stay under 50 ms.
+# After a commit, results gather for 15 ms or until there are 1,000. That leaves time for the commit in flight and for
+# their own, within the 50 ms that the manual promises.
 _LINGER = 0.015
 _ENOUGH = 1000
 # Return values wait in the supervisor's memory, and go to the database in one statement.
 _MOST_RETURNED_BYTES = 8 * 1024 * 1024
-# More than this would hold up the claim's jobs, and is better recorded beside the claim.
+# A claim that recorded more than this would keep its own jobs waiting, so those results use the other connection.
 _MOST_WITH_CLAIM = 32
 _MOST_BYTES_WITH_CLAIM = 64 * 1024
-_WAIT_FOR_CLAIM = 0.025
+_WAIT_FOR_CLAIM = 0.025  # seconds, after which the results that it carries are sent again by themselves
 # Seconds to wait for a lock. Later tries share their connection with fresh results, which must not wait for them.
 _PATIENCE = 2.0
 _LATER_PATIENCE = 0.05
@@ -40,11 +41,14 @@ log = logging.getLogger("queueworker")
 
 @dataclass(eq=False)
 class _Part:
+    """Results that are sent together."""
+
     results: Results
-    is_aside: bool = False
-    may_have_arrived: bool = False
+    recorded: int = 0  # how many of them the database has said that it took
+    replies_to_come: int = 0  # two while both a claim and a commit of their own carry them
+    is_aside: bool = False  # a commit of them has failed
     next_try: float = 0.0
-    # These two are about a single result, on a database that was answering.
+    # These two are kept only for a single result, and only while the database answers other statements.
     locked: bool = False
     failures: int = 0
 
@@ -59,8 +63,8 @@ class Delivery:
         self._recorder = recorder
         self._metrics = metrics
         self._worker_name, self._keep = worker_name, keep
-        self._with_claim: _Part | None = None
-        self._leave_claim_at = math.inf  # when that part is sent by itself
+        self._in_claim: _Part | None = None  # carried by the claim whose reply is on its way
+        self._left_to_claim: _Part | None = None  # the same part, until it is recorded or sent by itself
         self._aside: list[_Part] = []
         self._sending: tuple[_Part, float, Future[int | None]] | None = None
         self._linger_until = self._outage_until = 0.0
@@ -69,7 +73,8 @@ class Delivery:
     @property
     def due(self) -> float:
         retry = max(self._outage_until, min((part.next_try for part in self._aside), default=math.inf))
-        return min(retry, self._leave_claim_at, self._linger_until if self._recorder.results else math.inf)
+        resend = self._left_to_claim.next_try if self._left_to_claim else math.inf
+        return min(retry, resend, self._linger_until if self._recorder.results else math.inf)
 
     @property
     def empty(self) -> bool:
@@ -92,27 +97,37 @@ class Delivery:
         return sum(part.rejected for part in self._aside)
 
     def hand_to_claim(self, now: float) -> Successes | None:
-        """The results that a claim is to record. `claim_replied` must follow."""
+        """The results that a claim is to record. `claim_replied` or `claim_failed` must follow."""
         fresh = self._recorder.results
         is_small = 0 < len(fresh) <= _MOST_WITH_CLAIM and fresh.returned_bytes <= _MOST_BYTES_WITH_CLAIM
-        if not is_small or fresh.transitions or self._with_claim:
+        if not is_small or fresh.transitions or self._left_to_claim:
             return None
-        self._with_claim = _Part(self._recorder.take_results(), may_have_arrived=True)
-        self._leave_claim_at = now + _WAIT_FOR_CLAIM
+        part = _Part(self._recorder.take_results(), replies_to_come=1, next_try=now + _WAIT_FOR_CLAIM)
+        self._in_claim = self._left_to_claim = part
         return Successes(fresh, self._worker_name, self._keep)
 
     def claim_replied(self, now: float, recorded: int | None) -> None:
-        """`recorded` is None if the claim has left the results, or if nobody knows."""
-        if not (part := self._with_claim):  # they have been sent again meanwhile
+        """`recorded` is None if the claim could not record its results, for example because one was locked."""
+        part, self._in_claim = self._in_claim, None
+        if not part:
             return
-        if recorded is None:
-            self._leave_claim_at = now
-            return
-        self._with_claim, self._leave_claim_at, part.may_have_arrived = None, math.inf, False
-        self._note_delivered(part, len(part.results) - recorded, now)
+        if part is not self._left_to_claim:  # it has been sent again meanwhile
+            self._count_reply(part, recorded or 0)
+        elif recorded is None:
+            part.replies_to_come, part.next_try = 0, now
+        else:
+            self._left_to_claim = None
+            self._note_delivered(part, recorded, now)
+
+    def claim_failed(self, now: float) -> None:
+        """The claim may have committed all the same. Its reply never comes, so no result will count as refused."""
+        part, self._in_claim = self._in_claim, None
+        if part:
+            part.next_try = now
 
     def send(self, now: float) -> None:
         if not self._sending and (part := self._take_next_part(now)):
+            part.replies_to_come += 1
             self._sending = part, now, self._link.start_quietly(partial(self._commit, part=part))
 
     def take_reply(self, now: float) -> None:
@@ -127,30 +142,36 @@ class Delivery:
         if late is None:
             self._outage_until = now + RETRY_DELAY
         else:
-            self._note_delivered(part, late, now)
+            self._note_delivered(part, len(part.results) - late, now)
 
     def _take_next_part(self, now: float) -> _Part | None:
-        if now >= self._leave_claim_at:
-            part, self._with_claim, self._leave_claim_at = self._with_claim, None, math.inf
+        if (part := self._left_to_claim) and now >= part.next_try:
+            self._left_to_claim = None
             return part
         fresh = len(self._recorder.results)
         # With nothing left to run, lingering would only delay whatever waits for the worker to be empty.
         has_lingered = now >= self._linger_until or not self._recorder.not_ended
-        if fresh >= _ENOUGH or (fresh and has_lingered and not self._with_claim):
+        if fresh >= _ENOUGH or (fresh and has_lingered and not self._left_to_claim):
             return _Part(self._recorder.take_results())
         return next((part for part in self._aside if now >= max(part.next_try, self._outage_until)), None)
 
-    def _note_delivered(self, part: _Part, late: int, now: float) -> None:
+    def _note_delivered(self, part: _Part, recorded: int, now: float) -> None:
         self._recorder.delivered(part.results)
         if part.is_aside:
             self._aside.remove(part)
-            if late:
+            if late := len(part.results) - recorded:
                 log.info("%d resent results were not needed: they had arrived, or their jobs were rescued", late)
             return
         self._linger_until = now + _LINGER
-        if late and not part.may_have_arrived:
-            self._metrics.refused.inc(late)
-            log.warning("%d results were refused: their jobs had been rescued, or were lost in a failover", late)
+        self._count_reply(part, recorded)
+
+    def _count_reply(self, part: _Part, recorded: int) -> None:
+        """A result counts as refused only if every statement that carried it has replied, and none has taken it."""
+        part.recorded += recorded
+        part.replies_to_come -= 1
+        if not part.replies_to_come and (refused := len(part.results) - part.recorded) > 0:
+            self._metrics.refused.inc(refused)
+            log.warning("%d results were refused: their jobs had been rescued, or were lost in a failover", refused)
 
     def _set_aside(self, part: _Part, error: QueueWorkerError, now: float, took: float) -> None:
         if not part.is_aside:
@@ -170,12 +191,12 @@ class Delivery:
             part.failures += 1
             if part.failures == _TRIES_UNTIL_REJECTED:
                 log.error("its result cannot be recorded: %s; will keep trying", error, extra=label)
-        # One that runs into the statement timeout must leave the connection to the lease for most of the time.
+        # A try can last until the statement timeout. A pause ten times as long leaves the connection to the lease.
         part.next_try = now + min(RETRY_DELAY * max(part.failures, 1), _LONGEST_PAUSE) + 10 * took * part.rejected
 
     def _commit(self, database: Database, part: _Part) -> int | None:
         """Runs in the link's thread. Returns how many results came too late, or None if it was not worth trying."""
-        database.drop_if_stale()  # or it would stay in doubt whether the first try had arrived
+        database.drop_if_stale()  # a failure on a dead connection would leave in doubt whether they had arrived
         if part.is_aside and not self._answers(database):  # an outage is no result's fault
             return None
         try:

@@ -82,7 +82,9 @@ class Successes:
 
     def parameters(self) -> tuple[bytes | None, ...]:
         """The fields of routine.successes. The last is the clock, so call this just before sending."""
-        return *_parameters_of_succeed(self.results, self.worker_name, self.keep_succeeded), raw_json(time.monotonic_ns())
+        return *_parameters_of_succeed(self.results, self.worker_name, self.keep_succeeded), raw_json(
+            time.monotonic_ns()
+        )
 
 
 def record(database: Database, results: Results, worker_name: str, keep_succeeded: float, patience: float = 2) -> int:
