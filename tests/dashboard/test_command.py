@@ -5,6 +5,7 @@ import sys
 import httpx
 import pytest
 from click.testing import CliRunner
+from psycopg.conninfo import make_conninfo
 
 from queueworker.cli import main
 from tests.support.loopback import loopback_hosts
@@ -37,6 +38,21 @@ def test_by_default_it_serves_only_this_machine_and_stops_on_ctrl_c(commands, ds
         assert client.get("/", headers={"x-forwarded-for": "192.0.2.1"}).status_code == 403
     dashboard.signal(signal.SIGINT)
     assert dashboard.wait() == 0
+
+
+def test_it_reads_the_overview_once_before_anyone_asks(commands, dsn, sql):
+    commands.start("dashboard", port=0, env={"QUEUEWORKER_DSN": make_conninfo(dsn, application_name="early")})
+
+    wait_until(lambda: sql.rows("SELECT pid FROM pg_stat_activity WHERE application_name = 'early'"), "its connection")
+
+
+def test_it_starts_without_its_database_and_says_so_on_the_page(commands, tmp_path):
+    dashboard = commands.start("dashboard", port=0, env={"QUEUEWORKER_DSN": f"host={tmp_path}"})
+
+    url = wait_until(lambda: re.search(r"http://127\.0\.0\.1:\d+", dashboard.output), "its address")[0]
+
+    assert httpx.get(url, timeout=DEADLINE, trust_env=False).status_code == 503
+    assert "Traceback" not in dashboard.output
 
 
 def test_with_an_empty_host_it_answers_over_ipv4_and_ipv6(commands, dsn):

@@ -4,8 +4,10 @@ import html
 import re
 
 import pytest
+from click.testing import CliRunner
 
 from queueworker import App, batch, chain
+from queueworker.cli import main
 from queueworker.rules.job import Limit
 from queueworker.storage.connections.database import Database
 from queueworker.storage.figures import stats
@@ -131,3 +133,26 @@ def test_a_schedule_shows_the_fault_of_its_last_job_and_not_a_release(app, job, 
             *(job_id, number, outcome),
         )
         assert app.control.fleet.schedules()[0].last_error == shown
+
+
+def test_a_schedule_shows_its_failure_while_later_ticks_wait_and_until_one_succeeds(app, job, worker, client, sql, dsn):
+    def tick():
+        sql.rows("UPDATE queueworker.schedule SET next_run_at = now()")
+        worker.keep_schedules()
+
+    app.schedules.set("hourly", job.prepare(), every="1h")
+    tick()
+    [failed] = worker.claim()
+    worker.record(failed=[failed])
+
+    for add_job in (tick, tick, lambda: app.control.fleet.run_schedule("hourly")):
+        add_job()
+        schedule = app.schedules.get("hourly")
+        assert (schedule.last_state, schedule.last_error, schedule.error_job_id) == ("ready", "no", failed.id)
+    assert f"Job #{failed.id}: no" in words(client, "/schedules")
+    assert f"after #{failed.id}: no" in CliRunner().invoke(main, ["schedules", f"--dsn={dsn}"]).output
+
+    worker.record(succeeded=worker.claim())
+    assert app.schedules.get("hourly").last_error is None
+    tick()
+    assert app.schedules.get("hourly").last_error is None

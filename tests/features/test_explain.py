@@ -1,5 +1,6 @@
 """Why a job waits."""
 
+import psycopg
 import pytest
 
 from queueworker import App, batch, chain
@@ -119,3 +120,17 @@ def test_a_dependent_job_points_to_what_it_waits_for(app, database):
         worker.record(succeeded=worker.claim(1))
     for waiting in (completion, last):
         assert said(app, waiting) == "batch: It waits for batch 1 (pages) to succeed. Of its 2 members, 1 has ended."
+
+
+def test_a_job_that_an_open_transaction_holds_says_so_until_that_ends(app, database, dsn):
+    sync = app.job(name="sync", unique=True)(lambda: None)
+    worker, job = Puppet(database, {"sync": None}), sync.enqueue()
+    assert said(app, job).startswith("busy: ")
+
+    with psycopg.connect(dsn) as connection:
+        sync.options(connection=connection).enqueue()
+        assert worker.claim() == []
+        assert said(app, job).startswith("transaction: An open transaction has enqueued a duplicate of it.")
+
+    assert said(app, job).startswith("busy: ")
+    assert [claimed.id for claimed in worker.claim()] == [job.id]

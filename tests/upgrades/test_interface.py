@@ -32,6 +32,7 @@ CALLS = [
     "queues_with_work('{default}')",
     """known_jobs('[{"queue": "default", "names": []}]', '{10}', 10)""",
     "waits(ARRAY(SELECT id FROM queueworker.job))",
+    "held_by_duplicates(ARRAY(SELECT id FROM queueworker.job))",
     "held_jobs('{default}', 100, 100, 10)",
     "workloads()",
     "pools()",

@@ -137,8 +137,10 @@ def schedules(found: Sequence[ScheduleInfo]) -> Table:
 def _outcome(schedule: ScheduleInfo) -> Text:
     if not schedule.last_state:
         return text("-", "dim")
-    error = f": {schedule.last_error}" if schedule.last_error else ""
-    return text(f"{schedule.last_state} #{schedule.last_job_id}{error}", STATE_STYLES.get(schedule.last_state, ""))
+    outcome, style = f"{schedule.last_state} #{schedule.last_job_id}", STATE_STYLES.get(schedule.last_state, "")
+    if schedule.error_job_id not in (None, schedule.last_job_id):
+        outcome, style = f"{outcome}, after #{schedule.error_job_id}", STATE_STYLES["failed"]
+    return text(f"{outcome}: {schedule.last_error}" if schedule.last_error else outcome, style)
 
 
 def findings(found: Sequence[Finding]) -> Table:

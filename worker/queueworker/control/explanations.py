@@ -10,7 +10,7 @@ from queueworker.storage.people.browse import JobSummary
 from queueworker.storage.people.waits import MOST_AHEAD, Awaited, Room, Wait
 from queueworker.units import counted
 
-Reason = Literal["time", "paused", "no_worker", "unknown_name", "limit", "predecessor", "batch", "busy"]
+Reason = Literal["time", "paused", "no_worker", "unknown_name", "limit", "predecessor", "batch", "transaction", "busy"]
 
 _VALUE_CHARS = 100
 _OCCASIONS = {"on_success": "to succeed", "on_failure": "to fail", "on_finish": "to finish"}
@@ -32,7 +32,7 @@ def explain_wait(wait: Wait, now: datetime) -> Explanation:
     """The first obstacle is the reason. A pause or a missing worker is always mentioned, since it needs a person."""
     not_due = _dependency(wait) or _time(wait, now)
     unserved = _unserved(wait)
-    found = not_due or unserved or _limit(wait, now) or _busy(wait)
+    found = not_due or unserved or _limit(wait, now) or _transaction(wait) or _busy(wait)
     sentences = [found.summary]
     if not_due and unserved:
         sentences.append(unserved.summary)
@@ -159,6 +159,11 @@ def _key_part(name: str, value: str | None) -> str:
     if value is None:
         return f"its {name}"
     return f"{name}={value[:_VALUE_CHARS]}{'…' if value[_VALUE_CHARS:] else ''}"
+
+
+def _transaction(wait: Wait) -> Explanation | None:
+    summary = "An open transaction has enqueued a duplicate of it. It can start when that transaction has ended."
+    return Explanation("transaction", summary, "for a transaction") if wait.in_transaction else None
 
 
 def _busy(wait: Wait) -> Explanation:

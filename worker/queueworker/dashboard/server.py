@@ -1,10 +1,13 @@
 """The dashboard as a server of its own."""
 
+import asyncio
 import ipaddress
 import socket
+import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from queueworker.control import Control
@@ -49,8 +52,25 @@ def serve(
         app, log_level="warning", proxy_headers=False, server_header=False, ws="none", timeout_graceful_shutdown=5
     )
     with listener, suppress(KeyboardInterrupt):
+        _warm_up(control)
         announce(f"http://{name}:{listener.getsockname()[1]}/")
         uvicorn.Server(config).run([listener])
+
+
+def _warm_up(control: Control) -> None:
+    """Read the overview's figures once, so that the first user does not wait for imports, a connection and cold caches.
+
+    It waits 2 s at most, because the dashboard has to start even if the database does not answer.
+    """
+
+    def read() -> None:
+        with suppress(QueueWorkerError):  # the pages will show it
+            for figures in (control.fleet.queues, control.fleet.workers, control.fleet.activity):
+                asyncio.run(run_in_threadpool(figures))  # as a page is run, which imports Starlette's thread pool
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    reader.join(2)
 
 
 def _listen(host: str, port: int) -> socket.socket:

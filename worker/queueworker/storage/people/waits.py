@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
@@ -64,6 +64,8 @@ class Wait(Struct, frozen=True):
     expires: float | None = None  # after it is due
     paused: bool = False
     isolate: bool = False
+    was_locked: bool = False  # it is unique, and some transaction has locked its row, perhaps long ago
+    in_transaction: bool = False  # a duplicate in an open transaction holds it now
     last_outcome: str | None = None
     debounce: float | None = None
     debounce_ends_in: float | None = None
@@ -94,7 +96,11 @@ def waits(database: Database, ids: Collection[int]) -> list[Wait]:
     wanted = sorted(ids)
     chunks = (literals.array(wanted[first : first + _CHUNK]) for first in range(0, len(wanted), _CHUNK))
     with one_snapshot(database):
-        return [wait for chunk in chunks for wait in ask(database, list[Wait], "waits", chunk)]
+        found = [wait for chunk in chunks for wait in ask(database, list[Wait], "waits", chunk)]
+    # This check locks a job for a moment, and workers skip a locked job. So leave out all that cannot be held.
+    suspects = [wait.id for wait in found if wait.was_locked and wait.due_in <= 0]
+    held = ask(database, set[int], "held_by_duplicates", literals.array(suspects)) if suspects else set()
+    return [structs.replace(wait, in_transaction=wait.id in held) for wait in found]
 
 
 def counts(database: Database, queues: Collection[str]) -> tuple[dict[str, QueueStats], dict[str, Held]]:

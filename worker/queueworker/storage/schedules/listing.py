@@ -30,8 +30,9 @@ class ScheduleInfo(Struct, frozen=True):
     last_job_id: int | None
     last_state: State | None  # of that job, unless it has been pruned or deleted
     last_error: str | None  # the first line of a fault, also while the job waits for another try
+    error_job_id: int | None  # the job with that fault: the last one, or an earlier one until the last has ended
     has_worker: bool  # a worker that takes jobs from the queue knows the job
-    has_pool: bool  # so one may start when it is due
+    has_pool: bool  # so the operator may start a worker when it is due
     overdue: bool
 
     @property
@@ -40,7 +41,7 @@ class ScheduleInfo(Struct, frozen=True):
 
     @property
     def awaits_pool(self) -> bool:
-        """It has no worker, and that is no cause for alarm yet."""
+        """Whether it has no worker only because its pool is at zero, and the operator should start one in time."""
         return self.has_pool and not self.has_worker and not self.overdue
 
     @property
@@ -56,18 +57,22 @@ _HAS_WORKER = """EXISTS (
     SELECT FROM queueworker.worker WHERE expires_at > now() AND NOT stopping AND NOT restart_requested
     AND s.queue = ANY (queues) AND policies ? coalesce(s.job_name, s.name) OFFSET 0
 )"""
-# A pool at zero has no row. One that is set at run time does not know its pool, so any sign of pools has to do.
+# A pool at zero has no worker row, and a schedule set at run time names no pool. For that, any sign of a pool counts.
 _HAS_POOL = "(s.pool IS NOT NULL OR (s.at_run_time AND EXISTS (SELECT FROM queueworker.proven_revision)))"
 _LATE = "date_part('epoch', now() - s.next_run_at)"
 _SELECT = f"""
 SELECT name, queue, cron, timezone, next_run_at, last_run_at, date_part('epoch', every), NOT at_run_time,
-       coalesce(job_name, name), left(coalesce(args, '{{}}'), 200), last_job_id, last_job.state, last_job.error,
-       {_HAS_WORKER}, {_HAS_POOL}, {_LATE}
+       coalesce(job_name, name), left(coalesce(args, '{{}}'), 200), last_job_id, last_job.state, fault.error,
+       fault.id, {_HAS_WORKER}, {_HAS_POOL}, {_LATE}
 FROM queueworker.schedule s LEFT JOIN LATERAL (
-    SELECT state, CASE WHEN state = 'failed' OR (finished_at IS NULL AND {LAST_OUTCOME} NOT IN {FAULTLESS_OUTCOMES})
-                       THEN {ERROR_SUMMARY} END AS error
-    FROM queueworker.any_job WHERE id = s.last_job_id LIMIT 1
-) AS last_job ON true
+    SELECT state, finished_at IS NULL AS unfinished FROM queueworker.any_job WHERE id = s.last_job_id LIMIT 1
+) AS last_job ON true LEFT JOIN LATERAL (
+    SELECT job.* FROM unnest(ARRAY[s.last_job_id, CASE WHEN last_job.unfinished THEN s.earlier_job_id END]) AS wanted,
+    LATERAL (
+        SELECT id, {ERROR_SUMMARY} AS error FROM queueworker.any_job WHERE id = wanted
+        AND (state = 'failed' OR (finished_at IS NULL AND {LAST_OUTCOME} NOT IN {FAULTLESS_OUTCOMES})) LIMIT 1
+    ) AS job LIMIT 1
+) AS fault ON true
 """
 # A range, because the planner makes one of a prefix only when it knows the value. No name has the last character.
 _PREFIXED = "name >= %(prefix)s AND name < %(prefix)s || %(last)s"

@@ -162,6 +162,13 @@ def tick_by_hand(database: Database, name: str, *, in_code: bool | None) -> Enqu
         send(database, enqueueing)
         [job] = enqueueing.enqueued
         database.query(
-            "UPDATE queueworker.schedule SET last_run_at = now(), last_job_id = %s WHERE ctid = %s::tid", (job.id, tid)
+            """
+            UPDATE queueworker.schedule SET last_run_at = now(), last_job_id = %s, earlier_job_id = coalesce(
+                (SELECT earlier_job_id FROM queueworker.job
+                 WHERE id = last_job_id AND claim_id IS NULL AND NOT has_runs),
+                last_job_id
+            ) WHERE ctid = %s::tid
+            """,
+            (job.id, tid),
         )
         return job

@@ -5,13 +5,14 @@
 CREATE OR REPLACE FUNCTION queueworker.waits(p_ids bigint[]) RETURNS json LANGUAGE sql AS $$
     WITH asked AS MATERIALIZED (
         SELECT j.id, j.name, j.queue, j.priority, j.turn, j.run_at, j.created_at, j.expires, j.waits_for, j.next_key,
-               j.after_id, j.batch_id, j.occasion, j.isolate, j.has_runs, j.attempts, r AS rule,
+               j.after_id, j.batch_id, j.occasion, j.isolate, j.has_runs, r AS rule,
+               j.unique_key IS NOT NULL AND j.row_locker <> '0' AS was_locked,
                -- A job that no claim or promotion has reached yet has no key.
                CASE WHEN num_nonnulls(r.concurrency, r.rate_count) = 0 THEN NULL
                     WHEN j.limit_key IS NOT NULL THEN j.limit_key
                     WHEN size.is_small THEN (SELECT limit_key FROM routine.keys_of(r, ARRAY[j.id])) END AS limit_key,
                CASE WHEN r.key_args <> '{}' AND size.is_small THEN queueworker.as_jsonb(j.args) END AS given
-        FROM unnest(p_ids) AS wanted, LATERAL (SELECT * FROM queueworker.job WHERE id = wanted OFFSET 0) AS j
+        FROM unnest(p_ids) AS wanted, LATERAL (SELECT *, xmax AS row_locker FROM queueworker.job WHERE id = wanted OFFSET 0) AS j
         LEFT JOIN queueworker.job_rule r ON r.name = j.name,
         -- One answer parses about 2 MB of arguments at most.
         LATERAL (SELECT octet_length(j.args) <= greatest(2000, 2000000 / cardinality(p_ids)) AS is_small) AS size
@@ -41,7 +42,7 @@ CREATE OR REPLACE FUNCTION queueworker.waits(p_ids bigint[]) RETURNS json LANGUA
         FROM (SELECT DISTINCT queue, name FROM asked) AS kinds
     )
     SELECT coalesce(json_agg(json_build_object(
-        'id', a.id, 'name', a.name, 'queue', a.queue, 'waits_for', a.waits_for, 'isolate', a.isolate, 'attempts', a.attempts,
+        'id', a.id, 'name', a.name, 'queue', a.queue, 'waits_for', a.waits_for, 'isolate', a.isolate, 'was_locked', a.was_locked,
         -- SQL can enqueue for a time that has no end.
         'due_in', date_part('epoch', greatest(least(a.run_at, '9999-01-01'), '0001-01-03') - statement_timestamp()),
         'expires', CASE WHEN a.expires < interval '100 years' THEN date_part('epoch', a.expires) END,
@@ -70,6 +71,16 @@ CREATE OR REPLACE FUNCTION queueworker.waits(p_ids bigint[]) RETURNS json LANGUA
     )), '[]')
     FROM asked a JOIN workers USING (queue, name) LEFT JOIN rooms USING (limit_key, name)
 $$;
+
+-- Those of these jobs that a duplicate in an open transaction holds. Finding out takes a brief lock on each, so this
+-- cannot be part of `waits`, which runs read-only. A caller that cannot lock, as on a standby, is told of none.
+CREATE OR REPLACE FUNCTION queueworker.held_by_duplicates(p_ids bigint[]) RETURNS json LANGUAGE plpgsql
+SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN to_json(ARRAY(SELECT id FROM unnest(p_ids) AS id WHERE routine.is_held(id)));
+EXCEPTION WHEN lock_not_available OR insufficient_privilege OR read_only_sql_transaction THEN
+    RETURN '[]';
+END $$;
 
 -- By queue, the jobs that `queue_stats` leaves out, or counts under another state than any_job gives them.
 -- Dependent jobs are exact up to p_each in each of p_queues. The other kinds have no index by queue, and are exact up

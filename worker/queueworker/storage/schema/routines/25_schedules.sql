@@ -97,6 +97,9 @@ BEGIN
     UPDATE queueworker.schedule s
     SET next_run_at = coalesce(date_bin(every, now(), next_run_at) + every, to_timestamp(t.next)),
         last_run_at = CASE WHEN t.job = 0 THEN last_run_at ELSE now() END,
-        last_job_id = CASE WHEN t.job = 0 THEN last_job_id ELSE t.job END
+        last_job_id = CASE WHEN t.job = 0 THEN last_job_id ELSE t.job END,
+        earlier_job_id = coalesce(  -- it stays if the last job has not started, and so has no outcome to show
+            (SELECT earlier_job_id FROM queueworker.job WHERE id = last_job_id AND claim_id IS NULL AND NOT has_runs), last_job_id
+        )
     FROM unnest(string_to_array(p_tids, ' ')::tid[], p_jobs, p_next) AS t (tid, job, next) WHERE s.ctid = t.tid;
 END $$;

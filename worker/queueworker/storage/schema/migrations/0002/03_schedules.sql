@@ -13,6 +13,7 @@ ALTER TABLE queueworker.schedule
     ALTER cron DROP NOT NULL,
     ADD every interval,  -- in seconds, without days, whose length would depend on the time zone
     ADD last_job_id bigint,
+    ADD earlier_job_id bigint,  -- one that had started by a later tick, so that its failure shows while the last job waits
     -- The job. All three are null in a schedule of version 1, until a worker has declared it again.
     ADD job_name text COLLATE "C",
     ADD placement text COLLATE "C",  -- the rest of a rules.new_job.Placement as JSON, without its defaults
