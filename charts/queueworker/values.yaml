@@ -13,10 +13,10 @@ replicas: 2
 # How long a new replica must stay up before an upgrade stops an old one.
 minReadySeconds: 10
 podDisruptionBudget:
-  # With more than one replica, a drain takes one at a time.
+  # With more than one replica, a node drain evicts one at a time.
   enabled: true
 
-# For every object of the release but the CRD, and for its pods.
+# Labels for the release's pods, and for all its objects except the CRD.
 commonLabels: {}
 
 serviceAccount:
@@ -72,7 +72,7 @@ networkPolicy:
   # Egress rules, which must allow DNS, the API server and every pool's database. Empty means anywhere.
   egress: []
 
-# This and prometheusRule need Prometheus Operator. Set the labels that your Prometheus selects them by.
+# podMonitors and prometheusRule need Prometheus Operator. Set the labels that your Prometheus selects them by.
 podMonitors:
   enabled: false
   labels: {}

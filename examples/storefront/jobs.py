@@ -62,7 +62,7 @@ def announce_import() -> None:
 
 @app.job(priority=-1, timeout="2h")
 def import_deliveries(path: Path) -> int:
-    """Adds a supplier's file of `sku,quantity` lines. After a deploy it goes on, and counts no line twice."""
+    """Adds a supplier's file of `sku,quantity` lines. If interrupted, it resumes and adds no line twice."""
     job = current_job()
     done: int = job.saved or 0
     with path.open(newline="") as file:
@@ -77,7 +77,7 @@ def import_deliveries(path: Path) -> int:
 
 @app.job(priority=-1)
 def split_catalogue(path: Path) -> int:
-    """Only now is it known how many pages a supplier's catalogue has. Form feeds part them."""
+    """Adds a chain to its batch for each page of a supplier's catalogue. Form feeds separate the pages."""
     pages = range(path.read_text().count("\f") + 1)
     current_job().add_members(chain(read_page.prepare(path, page), store_prices.prepare()) for page in pages)
     return 0  # like every member, it says how many products it has stored

@@ -3,7 +3,7 @@
 # The rules use only labels that QueueWorker sets itself, so they work with any scrape configuration. That is also why
 # `namespace` is cut out of `pool`: a scrape's own label would name the operator's namespace.
 # The alerts on a pool's conditions look back 2 minutes, across the gap while a standby takes over.
-# A threshold comes last, where the chart replaces it.
+# Keep a threshold, such as `> 300`, at the end of its expression. The chart replaces it there.
 groups:
   - name: queueworker
     rules:
@@ -21,7 +21,7 @@ groups:
           description: Pool {{ $labels.pool }} ran out of memory {{ $value | humanizeDuration }} ago.
           runbook: docs/operations/monitoring.md#queueworkeroutofmemory
 
-      # Runs and not jobs, so that it does not wait for retries to be used up. The windows are shorter than `for`,
+      # It counts runs, not jobs, so it fires before retries are used up. The windows are shorter than `for`,
       # so one failure in a quiet queue is not enough.
       - alert: QueueWorkerHighFailureRate
         expr: |

@@ -1,6 +1,6 @@
 {{- /*
-With --reuse-values, a release from an older chart lacks every value that has been added since. So the templates read
-those as `(.Values.section).key`, and repeat any default that is not empty.
+After `helm upgrade --reuse-values` from an older chart, the values that were added since are missing. So the templates
+read them as `(.Values.section).key`, which allows a missing section, and repeat defaults such as `replicas: 2`.
 */}}
 
 {{- define "queueworker.name" -}}

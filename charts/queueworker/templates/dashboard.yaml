@@ -1,4 +1,3 @@
-{{- /* With --reuse-values, a release from an older chart has no such section. */}}
 {{- if (.Values.dashboard).enabled }}
 {{- $dashboard := .Values.dashboard }}
 {{- $name := printf "%s-dashboard" .Release.Name }}
@@ -19,7 +18,7 @@ spec:
       labels: {{- merge (dict) $selector (include "queueworker.labelsWith" (list . $dashboard.podLabels) | fromYaml) | toYaml | nindent 8 }}
       annotations: {{- toYaml $dashboard.podAnnotations | nindent 8 }}
     spec:
-      # It talks only to the database.
+      # The dashboard talks only to the database, so it needs no token for the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}

@@ -6,11 +6,11 @@ metadata:
   labels: {{- include "queueworker.labels" . | nindent 4 }}
 spec:
   replicas: {{ include "queueworker.replicas" . }}
-  # An old replica goes only once a new one has read the Lease and has stayed up.
+  # An old replica is stopped only once a new one has read the Lease and has stayed up.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
-  {{- /* The API server drops a zero, which a GitOps tool would take for drift. */}}
+  {{- /* Leave out a zero: the API server drops it, and a GitOps tool would report that as drift. */}}
   {{- with kindIs "invalid" .Values.minReadySeconds | ternary 10 .Values.minReadySeconds }}
   minReadySeconds: {{ . }}
   {{- end }}
@@ -23,7 +23,7 @@ spec:
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
       serviceAccountName: {{ include "queueworker.serviceAccount" . | quote }}
-      # Also where the service account says otherwise.
+      # The operator needs its token, even if the service account turns mounting off.
       automountServiceAccountToken: true
       enableServiceLinks: false
       priorityClassName: {{ quote .Values.priorityClassName }}
@@ -48,7 +48,7 @@ spec:
           args:
             - --log-level={{ .Values.logLevel }}
             - --lease={{ .Release.Namespace }}/{{ include "queueworker.name" . }}
-            # The pods of a chart from before the Lease. Two versions at once would undo each other's changes.
+            # Wait until the pods of an older chart, which take no Lease, have stopped. Two operators would undo each other's changes.
             - --predecessors=app.kubernetes.io/name=queueworker-operator,app.kubernetes.io/instance={{ .Release.Name }},!queueworker.dev/lease
             {{- range .Values.namespaces }}
             - --namespace={{ . }}

@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "queueworker.labels" . | nindent 4 }}
 rules:
-  # create cannot be limited to a name.
+  # RBAC cannot limit `create` to one name, so it has a rule of its own.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -14,7 +14,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ include "queueworker.name" . }}]
     verbs: [get, update]
-  # To wait for an operator from before the Lease to stop.
+  # To see when the pods of an older chart, which take no Lease, have stopped.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

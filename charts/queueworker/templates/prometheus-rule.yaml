@@ -1,10 +1,10 @@
-{{- /* files/alerts.yaml is no template, so that a Prometheus without its operator can load it as it is. */}}
+{{- /* files/alerts.yaml is plain YAML, so that it can also be loaded without Prometheus Operator. */}}
 {{- if .Values.prometheusRule.enabled }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- $rules := list }}
 {{- range $rule := $group.rules }}
   {{- $changes := dig "alerts" $rule.alert dict $.Values.prometheusRule }}
-  {{- /* An absent series has no labels to take it from. */}}
+  {{- /* This alert fires when there is no series, so no label can supply its namespace. */}}
   {{- if eq $rule.alert "QueueWorkerOperatorDown" }}
     {{- $_ := set $rule.labels "namespace" $.Release.Namespace }}
   {{- end }}

@@ -32,7 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch, delete]
-  # Only by the name that a pool gives.
+  # No `list`: the operator reads only the Secrets that pools name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

@@ -1,4 +1,4 @@
-"""For what django.tasks has no words for, such as a schedule."""
+"""QueueWorker's own jobs, for what django.tasks cannot express, such as a schedule."""
 
 from newsletter.models import Subscriber
 from queueworker.integrations.django import app

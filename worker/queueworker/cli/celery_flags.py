@@ -1,8 +1,9 @@
-"""Answers a flag of `celery worker` with what to write here."""
+"""When a user gives a flag of `celery worker`, the error says what to write instead."""
 
 import click
 
 _NOT_NEEDED = "leave it out: workers talk only to PostgreSQL"
+_NO_BEAT = "give @app.job cron= or every=; every worker keeps the schedules"
 _FOREGROUND = "leave it out: a worker stays in the foreground, and logs to standard error"
 
 _OURS = {
@@ -19,13 +20,7 @@ _OURS = {
     ("--max-memory-per-child",): "write --recycle-memory, with a size such as 300Mi",
     ("--time-limit", "--soft-time-limit"): "give timeout= to App(…) or @app.job",
     ("-b", "--broker", "--result-backend"): "one PostgreSQL holds the jobs and their results; write --dsn",
-    (
-        "-B",
-        "--beat",
-        "-s",
-        "--schedule",
-        "--scheduler",
-    ): "give @app.job cron= or every=; every worker keeps the schedules",
+    ("-B", "--beat", "-s", "--schedule", "--scheduler"): _NO_BEAT,
     ("-I", "--include"): "import the modules with jobs in the one that defines the app",
     ("--autoscale",): "the operator scales pods; set spec.autoscaling",
     ("-O", "--prefetch-multiplier", "--disable-prefetch"): "leave it out: only quick jobs are prefetched",

@@ -59,7 +59,7 @@ def enqueue(
         raise InvalidSetting("both --delay and --run-at are given; give one")
     arguments = _parse(sys.stdin.buffer.read() if args == "-" else os.fsencode(args))
     if app:
-        with redirect_stdout(sys.stderr):  # what the app prints is no part of our answer
+        with redirect_stdout(sys.stderr):  # keep what the app prints out of the JSON that scripts read
             control, queue, job = _through_app(app, dsn, name, arguments, given)
     else:
         control, queue, job = _by_name(dsn, name, arguments, given)
@@ -94,7 +94,7 @@ def _parse(args: bytes) -> dict[str, Raw]:
 def _by_name(
     dsn: Dsn | None, name: str, arguments: dict[str, Raw], options: dict[str, Any]
 ) -> tuple[Control, str, Enqueued]:
-    """As `Control.enqueue`, which does not say whether the call was a duplicate."""
+    """`Control.enqueue` returns only the id, and this command also has to report a duplicate."""
     from queueworker.control import Control
     from queueworker.control.by_name import job_by_name
     from queueworker.storage.connections.pool import Pool

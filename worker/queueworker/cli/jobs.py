@@ -181,6 +181,6 @@ def _report(control: Control, action: Action, changes: Changes, as_json: bool) -
 
 
 _add_change("retry", "Run failed or cancelled jobs again, with all their tries.")
-_add_change("cancel", "Cancel unfinished jobs, and kill those that are running.")
+_add_change("cancel", "Cancel unfinished jobs, and stop those that are running.")
 _add_change("run_now", "Make scheduled jobs due now, even those that wait for other jobs.")
 _add_change("delete", "Remove jobs that are not running, with their history.")

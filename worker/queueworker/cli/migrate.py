@@ -5,12 +5,13 @@ from contextlib import closing
 import click
 
 from queueworker.cli.base import dsn_option
+from queueworker.storage.connections.sources import Dsn
 
 
 @click.command()
 @dsn_option
 @click.option("--sql", is_flag=True, help="Print a script for psql instead. It is safe to apply more than once.")
-def migrate(dsn: str | None, sql: bool) -> None:
+def migrate(dsn: Dsn | None, sql: bool) -> None:
     """Create or upgrade the queueworker schema."""
     from queueworker.storage.connections.database import Database
     from queueworker.storage.connections.dsn import resolve_dsn

@@ -27,7 +27,7 @@ def pause(names: tuple[str, ...], force: bool, as_json: bool, dsn: Dsn | None) -
     from queueworker.control import notices
 
     control = connect(dsn)
-    if not force:  # or a typo would look like success while the real queue runs on
+    if not force:  # otherwise a mistyped name would be paused, and the real queue would keep running
         _check_known(names, control.fleet.queue_names(), "add --force to pause it all the same")
     for name in names:
         notice = notices.paused(name, control.pause(name))

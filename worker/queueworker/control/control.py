@@ -78,7 +78,7 @@ class Control:
         return found[job_id]
 
     def explain_all(self, ids: Iterable[int]) -> dict[int, Explanation]:
-        """`explain` for many jobs with one query, by id. Jobs that do not wait are left out."""
+        """`explain` for many jobs at once, by id. Jobs that do not wait are left out."""
         wanted = {check_id(job_id) for job_id in ids}
         found = self._call(waits.waits, wanted) if wanted else []
         now = datetime.now(UTC)
@@ -295,7 +295,7 @@ def _deadline(timeout: Duration | None) -> float:
 
 
 def _polls(job_id: int, timeout: Duration | None) -> Iterator[float]:
-    """The pauses before each look: short at first, for quick jobs, and never over a quarter of a second."""
+    """The pause before each check. It grows from 3 ms, for quick jobs, to 250 ms. Raises TimeoutError at the end."""
     seconds = math.inf if timeout is None else parse_duration(timeout)
     deadline, delay = time.monotonic() + seconds, 0.002
     yield 0

@@ -22,7 +22,7 @@ from queueworker.units import counted, format_duration
 
 Level = Literal["ok", "warning", "problem"]
 
-# A busy queue has thousands of dead rows between two vacuums, and is none the worse for it.
+# A busy queue has thousands of dead rows between two vacuums, which does no harm.
 _MANY_DEAD_ROWS = 100_000
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
-# What an action tells the page that follows it.
+# The query parameters by which a page finds the message of the form that redirected to it.
 NOTICE_KEYS = ("done", "again")
 # Browsers read // and /\ as the start of another site's address.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")

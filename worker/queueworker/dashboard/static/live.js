@@ -9,13 +9,13 @@ const toggle = document.getElementById("live");
 let paused = sessionStorage.getItem("queueworker-paused") === "true";
 
 // Changes only what differs, so that focus, scroll, typed text and opened details stay. A row is matched by its id,
-// so that a focused button never comes to stand for another job.
+// so that a focused button always belongs to the same job.
 function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  if (old.matches("[name=once]")) return; // or two clicks with a refresh between them would be two forms
+  if (old.matches("[name=once]")) return; // keep the form's token, or a click before and one after a refresh would both act
   for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const key = (node) => `${node.nodeName}#${node.id ?? ""}`;
@@ -38,7 +38,7 @@ async function refresh() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
   if (response.redirected) return location.reload(); // the session has ended
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (paused || isAsking()) return; // the form must stay the one that the question is about
+  if (paused || isAsking()) return; // a refresh could change the form that the open question is about
   const fresh = page.querySelector("main");
   if (wouldMoveAim(main, (copy) => patch(copy, fresh.cloneNode(true)))) return show("Held");
   const focused = document.activeElement;
