@@ -118,6 +118,18 @@ def test_an_async_transaction_decides_whether_its_job_exists(basic, sql, dsn):
     assert [job.args["key"] for job in sql.jobs()] == ["committed"]
 
 
+@pytest.mark.parametrize(("count", "size"), [(0, 1), (128, 256), (3, 100_000)])
+def test_async_bulk_calls_of_any_size_return_their_ids_in_order(basic, sql, count, size):
+    keys = [str(number).ljust(size) for number in range(count)]
+
+    async def enqueue_twice():  # the first call connects in a thread, and a small second one stays on the loop
+        return [job for _ in range(2) for job in await basic.app.enqueue_many_async(map(basic.note.prepare, keys))]
+
+    ids = [job.id for job in asyncio.run(enqueue_twice())]
+
+    assert {job.id: job.args["key"] for job in sql.jobs()} == dict(zip(ids, keys * 2, strict=True))
+
+
 def test_threads_share_one_app(basic, sql):
     with ThreadPoolExecutor(8) as threads:
         enqueued = list(threads.map(basic.note.enqueue, range(200)))

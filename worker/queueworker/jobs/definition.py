@@ -113,13 +113,13 @@ class Enqueuer(Generic[P, R]):
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob:
         definition, placement = self._definition, self._placement
-        arguments = definition.arguments
+        arguments, producer = definition.arguments, definition.producer
         encoded = arguments.encode(arguments.by_name(args, kwargs))
         if definition.settings.unique:
             placement = replace(placement, unique_key=definition.unique_key(encoded), callers=definition.runs.callers())
-        if definition.producer.meta_sources:
-            placement = replace(placement, meta=definition.producer.meta(placement.meta))
-        return PreparedJob(placement, encoded, definition.producer, self._connection, self._placement.meta, arguments)
+        if producer.meta_sources:
+            placement = replace(placement, meta=producer.meta(placement.meta))
+        return PreparedJob(placement, encoded, producer, self._connection, self._placement.meta, arguments)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Enqueued[R]:
         return self._definition.producer.insert([self.prepare(*args, **kwargs)], self._connection)[0]

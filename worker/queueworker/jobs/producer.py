@@ -72,10 +72,10 @@ class Producer:
             jobs = await asyncio.to_thread(self._as_workers_name_them, jobs, connection)
         if connection is not None:
             return await enqueue.insert_on_async(connection, jobs, layout)
-        if len(jobs) == 1 and not layout:
+        if not layout:
             with self.pool.database_if_free() as database:
-                if database and (enqueued := await enqueue.insert_if_instant(database, jobs[0])):
-                    return [enqueued]
+                if database and (enqueued := await enqueue.try_insert_on_the_loop(database, jobs)):
+                    return enqueued
         return await asyncio.to_thread(self.insert, jobs, None, layout)
 
     def send(self, operation: Operation, connection: object) -> None:

@@ -17,7 +17,7 @@ from queueworker.storage.connections.database import DEADLOCK, LOCK_TIMEOUT, NO_
 from queueworker.storage.producers.pipelines import PipelineEnqueueing
 from queueworker.storage.producers.statements import Enqueueing, Rows, Statement
 
-_SOCKET_BUFFER = 4096  # this many bytes can be sent without blocking
+_MOST_BYTES_ON_THE_LOOP = 64 * 1024  # a larger call takes so long that the hop to a thread does not matter
 # Errors that are safe to retry: a deadlock over unique keys, a wait for an uncommitted twin, and a demoted server.
 _NOTHING_WRITTEN = (DEADLOCK, LOCK_TIMEOUT, "25006")
 
@@ -62,14 +62,16 @@ def insert(database: Database, jobs: Sequence[NewJob], layout: Layout | None = N
             retries -= 1
 
 
-async def insert_if_instant(database: Database, job: NewJob) -> Enqueued | None:
-    """Commit one job on the event loop, which is a third faster than in a thread.
+async def try_insert_on_the_loop(database: Database, jobs: Sequence[NewJob]) -> list[Enqueued] | None:
+    """Commit a small call on the event loop. For one job, that is a third faster than in a thread.
 
-    Returns None, with nothing written, if the loop might block. The caller then uses a thread.
+    Returns None, with nothing written, if the call is large, has to connect or needs a retry. Use a thread then.
     """
-    enqueueing = Enqueueing([job])
+    enqueueing = Enqueueing(jobs)
+    if not jobs or enqueueing.needs_transaction or sum(len(job.args) for job in jobs) > _MOST_BYTES_ON_THE_LOOP:
+        return None
     [(sql, params)] = enqueueing.statements()
-    if not database.is_warm(sql) or len(job.args) > _SOCKET_BUFFER:
+    if not database.is_warm(sql):
         return None
     try:
         enqueueing.receive(await database.call_async(sql, params))
@@ -77,7 +79,7 @@ async def insert_if_instant(database: Database, job: NewJob) -> Enqueued | None:
         if error.sqlstate in _NOTHING_WRITTEN:
             return None
         raise
-    return enqueueing.enqueued[0]
+    return enqueueing.enqueued
 
 
 def insert_on(connection: object, jobs: Sequence[NewJob], layout: Layout | None = None) -> list[Enqueued]:

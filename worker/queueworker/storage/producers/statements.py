@@ -1,4 +1,4 @@
-"""The statements that enqueue some jobs, whatever connection they go over. They call interface/producers.sql."""
+"""The statements that enqueue some jobs, whatever connection they go over. They call interface/03_producers.sql."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, repeat
@@ -105,14 +105,16 @@ def _bytes(text: str | None) -> bytes | None:
 
 def chunks(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
     """The jobs in pieces that each fit one statement."""
-    first = size = 0
-    for index, job in enumerate(jobs):
-        if size >= _BYTES_PER_STATEMENT or index - first == _JOBS_PER_STATEMENT:
-            yield jobs[first:index]
-            first, size = index, 0
-        size += len(job.args)
-    if jobs:
-        yield jobs[first:]
+    for first in range(0, len(jobs), _JOBS_PER_STATEMENT):
+        yield from _halved_until_small(jobs[first : first + _JOBS_PER_STATEMENT])
+
+
+def _halved_until_small(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
+    if len(jobs) == 1 or sum([len(job.args) for job in jobs]) <= _BYTES_PER_STATEMENT:
+        yield jobs
+    else:
+        yield from _halved_until_small(jobs[: len(jobs) // 2])
+        yield from _halved_until_small(jobs[len(jobs) // 2 :])
 
 
 def _groups(jobs: Iterable[NewJob]) -> Iterator[tuple[Placement, bytes]]:
