@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from queueworker import App, JobFailed, chain
+from queueworker import App, JobFailed, batch, chain
 from queueworker.rules.job import Outcome, Policy, Run
 from queueworker.rules.transitions import decide
 from queueworker.storage.testing.drains import pass_time
@@ -24,6 +24,7 @@ WHY = "It expired before it could start."
 def shop(dsn):
     with closing(App(dsn)) as app:
         yield SimpleNamespace(
+            app=app,
             control=app.control,
             plain=app.job(name="plain")(lambda: None),
             brief=app.job(name="brief", expires="1h")(lambda: None),
@@ -98,7 +99,7 @@ def test_what_the_system_cancelled_is_pruned_once_nothing_needs_it(shop, databas
     assert shop.control.retry(failed[0]).changed == failed
 
 
-def test_between_sweeps_a_claim_cancels_what_has_expired_and_spares_what_has_run(shop, database, sql, worker):
+def test_between_sweeps_a_claim_takes_nothing_that_has_expired_unless_it_has_run(shop, database, sql, worker):
     has_run, prefetched = shop.brief.enqueue().id, shop.brief.enqueue().id
     runs = zip(worker.claim(), [Run(Outcome.RELEASED), Run(Outcome.NOT_STARTED)], strict=True)
     record(database, Results(transitions=[decide(job, run, Policy()) for job, run in runs]), "puppet", HOUR)
@@ -111,6 +112,26 @@ def test_between_sweeps_a_claim_cancels_what_has_expired_and_spares_what_has_run
     assert sql.job(by_sql).state == "cancelled"
     assert [job.id for job in worker.claim()] == [has_run, plain]
     assert {sql.job(job_id).error for job_id in (prefetched, before_its_rule, by_sql)} == {WHY}
+
+
+def test_a_fresh_job_does_not_wait_for_the_sweep_of_expired_ones_before_it(shop, database, sql, worker):
+    shop.app.enqueue_many([shop.brief.prepare()] * 100)
+    pass_time(database, HOUR)
+    fresh = shop.brief.enqueue().id
+
+    assert [job.id for job in worker.claim()] == [fresh]
+    assert sql.value("SELECT count(*) FROM queueworker.finished_job") == 0
+
+
+def test_a_worker_that_stops_when_empty_first_runs_what_follows_an_expiry(load_app, workers, database, sql):
+    jobs = load_app("optioned")
+    members = [jobs.perishable.options(expires="1h").prepare("late")] * (2 * upkeep.CHUNK + 1)
+    batch(members, on_finish=jobs.perishable.prepare("after")).enqueue()
+    pass_time(database, HOUR)
+
+    workers.drain("optioned")
+
+    assert sql.value("SELECT count(*) FROM queueworker.finished_job WHERE state = 'succeeded'") == 1
 
 
 def test_a_claimed_job_that_expires_before_its_process_gets_to_it_never_starts(load_app, workers, sql, ledger):

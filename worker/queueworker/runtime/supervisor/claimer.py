@@ -159,7 +159,7 @@ class Claimer:
         if not may_be_last or reply.jobs or status.blocked or status.ask_again_in is not None:
             return reply
         swept = False
-        while upkeep.sweep_batches(database):
+        while upkeep.expire(database) or upkeep.sweep_batches(database):
             swept = True
         promoted, _ = upkeep.promote(database, request.queues)
         return reply if swept or promoted else "finished"

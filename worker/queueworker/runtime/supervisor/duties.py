@@ -137,7 +137,7 @@ class Duties:
         return 0.0 if upkeep.sweep_batches(database) else _PROMOTE_INTERVAL
 
     def _expire(self, database: Database) -> float:
-        return 0.0 if upkeep.expire(database) else _PROMOTE_INTERVAL
+        return 0.0 if upkeep.expire(database) == upkeep.CHUNK else _PROMOTE_INTERVAL
 
     def _prune(self, database: Database) -> float:
         return 0.0 if upkeep.prune(database, self._pruned_to) else _INTERVAL

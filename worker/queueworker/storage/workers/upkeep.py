@@ -45,10 +45,10 @@ def prune(database: Database, bookmark: Bookmark | None = None) -> bool:
     return bool(pruned and pruned >= CHUNK)
 
 
-def expire(database: Database) -> bool:
-    """Cancel jobs that have not started in time. Returns whether there may be more."""
+def expire(database: Database) -> int:
+    """Cancel up to CHUNK jobs that have not started in time. Returns how many."""
     [(expired,)] = database.query(_EXPIRE, (CHUNK,))
-    return bool(expired >= CHUNK)
+    return int(expired)
 
 
 def sweep_batches(database: Database) -> bool:

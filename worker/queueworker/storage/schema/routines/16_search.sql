@@ -69,6 +69,7 @@ BEGIN
                   coalesce((bookmark ->> 2)::bigint, 0)
               )
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
+              AND NOT queueworker.is_expired(run_at, expires, waits_for, claim_id)
             ORDER BY rank, place, id LIMIT 1
         ) AS head
     ) AS found
@@ -139,6 +140,7 @@ BEGIN
               AND (-priority, routine.place(turn, run_at), id) >= (p_head.rank, p_head.place, p_head.id)
               AND -priority <= p_last_rank
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
+              AND NOT queueworker.is_expired(run_at, expires, waits_for, claim_id)
             ORDER BY -priority, routine.place(turn, run_at), id
             LIMIT v_limit
             FOR UPDATE SKIP LOCKED
