@@ -95,6 +95,7 @@ page = _sleeper("page", fair_by="key")
 
 limited = _sleeper("limited", concurrency_limit=CONCURRENCY_LIMIT, limit_group="places", fair_by="mark")
 limited_async = _async_sleeper("limited_async", concurrency_limit=CONCURRENCY_LIMIT, limit_group="places")
+one_per_key = _sleeper("one_per_key", concurrency_limit=1, limit_by="key")
 rated = _sleeper("rated", rate_limit=f"{RATE_PER_SECOND}/s", limit_group="rate")
 rated_too = _sleeper("rated_too", rate_limit=f"{RATE_PER_SECOND}/s", limit_group="rate")
 fair = _sleeper("fair", fair_by="key")
@@ -105,6 +106,7 @@ beat = _sleeper("beat", every=TICK_SECONDS)
 # These differ from `plain` only by what the load does with them.
 delayed = _sleeper("delayed")
 hurried = _sleeper("hurried")
+deleted = _sleeper("deleted")
 expiring_call = _sleeper("expiring_call")
 lasting_call = _sleeper("lasting_call", expires=EXPIRES)
 

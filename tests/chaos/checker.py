@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from tests.apps.chaos import FLAKY_RUNS, TIDYING_SECONDS
-from tests.chaos.faults import LEASE, LEAVES_JOBS_RUNNING, LOSES_JOBS, SLACK
+from tests.chaos.faults import ENDS_THE_WORKER, LEASE, SLACK
 from tests.chaos.history import History, Job
 from tests.chaos.ledger import Run
 from tests.chaos.promises import checkpoints, control, limits, options, pipelines, schedules
@@ -28,7 +28,9 @@ MAY_BE_CANCELLED = ("perishable", "expiring_call", "unwanted")
 RETRIES_ASKED_FOR = {"released": 1, "stepping": 1, "splitting": 1, "flaky": FLAKY_RUNS - 1}
 HAVE_A_CONNECTION = ("resuming", "splitting", "echo")
 # Async jobs share their process, and `resuming` has tries to spare for a crash.
-OUTLIVE_THEIR_PROCESS = ("waiting", "limited_async", "resuming")
+RUN_AGAIN_IF_THEIR_PROCESS_DIES = ("waiting", "limited_async", "resuming")
+# A job writes its end to the ledger and then returns. In between, another thread can crash the process.
+SECONDS_TO_RETURN = 0.5
 
 
 class Checker:
@@ -46,13 +48,13 @@ class Checker:
         after_a_whole_run = sum(any(run.end for run in history.runs(job)[:-1]) for job in repeated)
         undone = sum(run.undone for job in jobs for run in history.runs(job))
         return (
-            f"jobs: {dict(Counter(job.state for job in jobs))}\n"
-            f"faults: {dict(Counter(fault.kind for fault in history.faults))}\n"
+            f"{len(jobs):,} jobs: {dict(Counter(job.state for job in jobs))}\n"
+            f"{len(history.faults)} faults: {dict(Counter(fault.kind for fault in history.faults))}\n"
             f"unsuccessful runs: {dict(Counter(each for job in history.outcomes.values() for each in job))}\n"
-            f"ran more than once: {dict(Counter(job.name for job in repeated))}\n"
-            f"of those, after a whole run: {after_a_whole_run}\n"
-            f"lost in failovers: {len(history.vanished)} jobs, "
-            f"of whose ids {self.repeated_ids()} were given out again, and {undone} runs of other jobs"
+            f"{len(repeated):,} jobs ran more than once: {dict(Counter(job.name for job in repeated))}\n"
+            f"{after_a_whole_run:,} of those had already run to their end\n"
+            f"lost in failovers: {len(history.vanished):,} jobs, "
+            f"of whose ids {self.repeated_ids():,} were given out again, and {undone:,} runs of other jobs"
         )
 
     def repeated_ids(self) -> int:
@@ -65,6 +67,7 @@ class Checker:
     def _losses(self) -> Iterator[str]:
         history, load = self.history, self.history.load
         accounted_for = {(job.id, job.mark) for job in history.jobs.values()} | history.vanished.keys()
+        accounted_for |= {(job_id, call.mark) for call in history.calls("delete") for job_id in call.ids}
         yield from (f"lost: job {job}" for job in (load.committed | history.ledger.keys()) - accounted_for)
         yield from (f"lost: job {job_id}" for job_id in load.twins - {job_id for job_id, _ in accounted_for})
 
@@ -104,46 +107,55 @@ class Checker:
     def _repeats(self) -> Iterator[str]:
         for job in self.history.jobs.values():
             runs, outcomes = self.history.runs(job), self.history.outcomes.get(job.id, [])
-            repeated = [run for run in runs[:-1] if not run.undone]
-            unexplained = [run for run in repeated if not self._may_repeat(job.name, run)]
+            if len(runs) < 2:
+                continue
+            repeated = [pair for pair in pairwise(sorted(runs, key=self._claim_order)) if not pair[0].undone]
+            unexplained = [run for run, later in repeated if not self._may_repeat(job.name, run, before=later.start)]
             if len(unexplained) > _retries_allowed(job.name, outcomes) or (job.name == "once" and repeated):
                 yield f"repeated: {job.name} job {job.id}, {runs}, {outcomes}"
 
-    def _may_repeat(self, name: str, run: Run) -> bool:
+    def _claim_order(self, run: Run) -> float:
+        """Its start, or that of a freeze just before. A frozen run can start later than the run that replaced it."""
+        freezes = (f for f in self.history.long_silences(run.worker) if f.kind == "freeze")
+        return min((f.began for f in freezes if f.began <= run.start <= f.ended + SLACK), default=run.start)
+
+    def _may_repeat(self, name: str, run: Run, before: float = math.inf) -> bool:
+        """Whether a fault or a neighbour may have cut the run short or lost its result, earlier than `before`."""
         until, threaded = (run.end or math.inf) + SLACK, run.worker in self.history.threaded
         for fault in self.history.faults:
-            if fault.began > until or fault.ended + LEASE < run.start:
+            if fault.began > min(until, before) or fault.ended + LEASE < run.start:
                 continue
-            if fault.worker == run.worker and fault.kind in LOSES_JOBS:
+            if fault.worker == run.worker and (fault.kind in ENDS_THE_WORKER or fault.may_outlast_the_lease):
                 return True
-            if fault.pid == run.pid and (name in OUTLIVE_THEIR_PROCESS or threaded):
+            if fault.pid == run.pid and (name in RUN_AGAIN_IF_THEIR_PROCESS_DIES or threaded):
                 return True
             if fault.worker is None:
-                if name in limits.SHARE_PLACES and run.end is None:
+                if name in limits.NEED_A_PLACE and run.end is None:  # its worker stops it before the lease ends
                     return True
                 until = max(until, fault.ended + SLACK)  # its result could not be delivered before
-        return threaded and self._died_beside_a_culprit(run)
-
-    def _died_beside_a_culprit(self, run: Run) -> bool:
-        return any(
-            other is not run and not (run.end and run.end < other.start) for other in self._culprits[run.life, run.pid]
-        )
+        returned_by = run.end + SECONDS_TO_RETURN if run.end else before
+        culprits = self._culprits[run.life, run.pid] if threaded else []
+        return any(other is not run and other.start <= returned_by for other in culprits)
 
     def _overlaps(self) -> Iterator[str]:
         history = self.history
-        excused = {fault.worker for fault in history.faults if fault.kind in LEAVES_JOBS_RUNNING}
-
-        def overlapping(runs: list[Run]) -> list[tuple[Run, Run]]:
-            pairs = pairwise(sorted(runs, key=lambda run: run.start))
-            return [(run, later) for run, later in pairs if (run.end or 0) > later.start and run.worker not in excused]
-
         for job in history.jobs.values():
-            yield from (f"ran twice at once: job {job.id}, {pair}" for pair in overlapping(history.kept_runs(job)))
+            for pair in self._overlapping(history.kept_runs(job)):
+                yield f"ran twice at once: job {job.id}, {pair}"
         by_key = defaultdict(list)
         for job in history.named("unique", "continued", "debounced"):
             by_key[job.name, job.unique_key] += history.kept_runs(job)
         for key, runs in by_key.items():
-            yield from (f"two jobs with the key {key} ran at once: {pair}" for pair in overlapping(runs))
+            yield from (f"two jobs with the key {key} ran at once: {pair}" for pair in self._overlapping(runs))
+
+    def _overlapping(self, runs: list[Run]) -> Iterator[tuple[Run, Run]]:
+        for pair in pairwise(sorted(runs, key=lambda run: run.start)):
+            if (pair[0].end or 0) > pair[1].start and not any(map(self._may_have_lost_its_lease, pair)):
+                yield pair
+
+    def _may_have_lost_its_lease(self, run: Run) -> bool:
+        silences = self.history.long_silences(run.worker)
+        return any(f.began <= (run.end or run.start) and run.start <= f.ended + SLACK for f in silences)
 
     def _graces(self) -> Iterator[str]:
         """A job that has timed out gets its `timeout_grace`, unless a fault ends it."""

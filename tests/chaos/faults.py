@@ -9,17 +9,22 @@ LEASE = 5
 SLACK = 2.0
 
 ENDS_THE_WORKER = ("kill", "kill supervisor", "stop")
-# After these, a worker's jobs may be given to another while it is still running them.
-LEAVES_JOBS_RUNNING = ("freeze", "refuse", "hang")
-# A cut, or an outage of the database, is no such excuse.
-LOSES_JOBS = (*ENDS_THE_WORKER, *LEAVES_JOBS_RUNNING)
+# A cut is not among these, because the worker connects again at once.
+SILENCES_THE_WORKER = ("freeze", "refuse", "hang")
+# A silence this long can cost the lease: the last renewal was up to 1 s before it, and the next can be SLACK late.
+LONG_SILENCE = LEASE - 1 - SLACK
 
 
 @dataclass
 class Fault:
     kind: str
-    worker: str | None  # None: it struck the database
+    worker: str | None  # None if it struck the database
     began: float
     ended: float
-    pid: int | None = None
-    loss: Loss | None = None
+    pid: int | None = None  # if it struck one job process
+    loss: Loss | None = None  # if it was a failover to a standby that was behind
+
+    @property
+    def may_outlast_the_lease(self) -> bool:
+        """If so, its worker's jobs may have gone to another worker while they were still running."""
+        return self.kind in SILENCES_THE_WORKER and self.ended - self.began >= LONG_SILENCE

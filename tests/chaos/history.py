@@ -110,6 +110,9 @@ class History:
         """The marks of the jobs of this name whose enqueue a failover lost."""
         return {mark for (_, mark), lost in self.vanished.items() if lost == name}
 
+    def long_silences(self, worker: str) -> list[Fault]:
+        return [fault for fault in self.faults if fault.worker == worker and fault.may_outlast_the_lease]
+
     def was_frozen(self, run: Run) -> bool:
         return any(
             fault.began <= (run.end or run.start) and run.start <= fault.ended + SLACK

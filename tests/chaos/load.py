@@ -54,7 +54,7 @@ class Load:
             self._add_single_jobs(quick_jobs, pause)
             self._add_pipelines(pause)
             self._change_schedules()
-            self._hurry_and_retry()
+            self._hurry_retry_and_delete()
             with self._call("debounce", key=3):  # by now the job of the first two calls may be running
                 self._enqueue(self._job(jobs.debounced, 3))
 
@@ -78,10 +78,11 @@ class Load:
         prepared = [
             job(jobs.plain, pause * 5),
             job(jobs.delayed.options(delay=delay_ms / 1000), key=delay_ms),
-            job(jobs.unique, pause, key=pick(range(3))),
+            *(job(jobs.unique, pause, key=pick(range(3))) for _ in range(4)),
+            *(job(jobs.one_per_key, pause, key=pick(range(2))) for _ in range(3)),
             job(jobs.continued, 3),
             *(job(jobs.debounced, version) for version in (1, 2)),
-            *(job(kind, pause) for kind in (jobs.once, jobs.rated, jobs.limited, jobs.limited, jobs.limited_async)),
+            *(job(kind, pause) for kind in (jobs.once, jobs.rated, *[jobs.limited, jobs.limited_async] * 2)),
             *(job(jobs.fair, 0.02, key=key) for key in [*[0] * CROWD, self._mark]),
             *(job(jobs.waiting, pause * 3) for _ in range(10)),
             *map(job, (jobs.released, jobs.resuming, jobs.stepping, jobs.mended)),
@@ -104,6 +105,8 @@ class Load:
         members = [*(job(jobs.plain) for _ in range(20)), job(pick([jobs.raising, jobs.released]))]
         enqueued = batch(members, allowed_failures=pick([0, None]), on_finish=job(jobs.completion)).enqueue()
         self.batches.append((enqueued.id, self._mark))
+        if self._mark % 4 == 0:
+            jobs.app.control.cancel_batch(enqueued.id)
 
         pair = batch([job(jobs.value, 2), job(jobs.value, 3)], name="inputs")
         middle = batch([chain(job(jobs.echo), job(jobs.echo)), pair, job(jobs.splitting)], name="inputs")
@@ -127,12 +130,15 @@ class Load:
             with self._call("remove schedule", key=self._passing_schedules.pop(0)) as call:
                 jobs.app.schedules.remove(f"tick:{call.key}")
 
-    def _hurry_and_retry(self) -> None:
+    def _hurry_retry_and_delete(self) -> None:
         [job_id] = self._enqueue(self._job(jobs.hurried.options(delay="1d")))
         with self._call("run_now") as call:
             call.ids = jobs.app.control.run_now(job_id).changed
         with self._call("retry") as call:
             call.ids = jobs.app.control.retry(name="mended", state="failed").changed
+        [job_id] = self._enqueue(self._job(jobs.deleted.options(priority=1)))  # so the delete races with a claim
+        with self._call("delete") as call:
+            call.ids = jobs.app.control.delete(job_id).changed
 
     @contextmanager
     def _cancelling_a_job(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ from tests.chaos.fleets import FORKED_WHOLE, SOAK_FLEET
 from tests.chaos.load import Load
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "1800"))
-SECONDS_BETWEEN_ROUNDS = 3
+SECONDS_PER_ROUND = 3
 QUICK_JOBS = 600
 KEEP_SECONDS = min(30, SECONDS / 20)
 
@@ -81,11 +81,12 @@ def test_memory_descriptors_connections_and_tables_level_off(dsn, sql, workers, 
 
     with closing(jobs.app):
         while time.monotonic() < deadline:
-            load.add(QUICK_JOBS)
-            time.sleep(SECONDS_BETWEEN_ROUNDS)
+            # Rounds start at a fixed rate, or the tables would grow whenever the machine became less busy.
+            time.sleep(SECONDS_PER_ROUND - time.monotonic() % SECONDS_PER_ROUND)
             failures.update(map(tuple, sql.rows(_FAILURES)))
             clear_away(sql)
             samples.append(measure(sql, started))
+            load.add(QUICK_JOBS)
 
     third = len(samples) // 3
     middle, last = (

@@ -37,10 +37,10 @@ class Seat:
 
     kind: Kind
     link: Proxy
-    release: Release = THIS  # that its worker should have
+    release: Release = THIS  # a worker of any other release is stopped and replaced
     name: str = ""
     worker: Worker | None = None
-    is_up: bool = False  # its worker has imported the app and taken a lease
+    is_up: bool = False  # its worker takes jobs. Until then, the death of a job process rightly ends the worker.
     struck_until: float = 0
 
     @property
@@ -61,7 +61,7 @@ class Stage:
         self._commands = commands
         self._stack = ExitStack()
         self._names = (f"w{n}" for n in itertools.count())
-        self._cures: list[tuple[float, Callable[[], object]]] = []
+        self._cures: list[tuple[Fault, Callable[[], object]]] = []  # of the faults that still last
 
         self._folder = folder
         self._server, self.sql = primary, Sql(primary.dsn)
@@ -82,9 +82,11 @@ class Stage:
 
     def tend(self) -> None:
         """End the faults whose time is up, stop workers of an old release, and replace those that have exited."""
-        for cure in [cure for cure in self._cures if cure[0] <= time.monotonic()]:
-            self._cures.remove(cure)
-            cure[1]()
+        for fault, cure in list(self._cures):
+            if fault.ended <= time.monotonic():
+                self._cures.remove((fault, cure))
+                cure()
+                fault.ended = time.monotonic()
         for seat in self.seats:
             if seat.worker is None or not seat.worker.running:
                 self._start_worker(seat)
@@ -106,13 +108,12 @@ class Stage:
         seat.worker = self._commands.start("work", f"tests.apps.{kind.app}:app", env=env, **flags, **kind.flags)
 
     def wait_for_workers(self, *, but: int = 0) -> None:
-        """Until all are up but that many. A large app takes seconds to start, and faults would find nobody at work."""
+        """Wait until at most `but` workers are down. A large app takes seconds to start, and faults come faster."""
 
         def enough_are_up() -> bool:
             self.tend()
-            known = {name for (name,) in self.sql.rows("SELECT name FROM queueworker.worker")}
             for seat in self.seats:
-                if not seat.is_up and seat.name in known:
+                if not seat.is_up and "is taking jobs" in seat.worker.output:
                     seat.is_up = True
                     assert (FORKED_WHOLE in seat.worker.output) == seat.kind.forks_whole, seat.worker.output
             return sum(not seat.is_up or self.releases[seat.name] != seat.release for seat in self.seats) <= but
@@ -131,6 +132,7 @@ class Stage:
 
     def strike_worker(self, seat: Seat, kind: str, seconds: float) -> None:
         worker, link, cure, pid = seat.worker, seat.link, None, None
+        began = time.monotonic()  # before the strike, since a job can be running again 10 ms after it
         match kind:
             case "kill":
                 worker.signal_all(signal.SIGKILL)
@@ -155,15 +157,14 @@ class Stage:
             case "hang":
                 link.freeze()
                 cure = link.restore
-        now = time.monotonic()
-        fault = Fault(kind, seat.name, now, now + (seconds if cure else 0), pid)
+        fault = Fault(kind, seat.name, began, time.monotonic() + (seconds if cure else 0), pid)
         self.faults.append(fault)
         seat.struck_until = fault.ended + 1
         if cure:
-            self._cures.append((fault.ended, lambda: (cure(), setattr(fault, "ended", time.monotonic()))))
+            self._cures.append((fault, cure))
 
     def promote_synchronous_standby(self) -> None:
-        """It loses no commit, so it excuses nothing."""
+        """A failover that loses no commit, so the checker allows no job to be lost or repeated for it."""
         standby = self._new_standby()
         self.sql.rows("ALTER SYSTEM SET synchronous_standby_names = '*'")
         self.sql.rows("SELECT pg_reload_conf()")
@@ -178,7 +179,7 @@ class Stage:
         shutil.rmtree(old.data_dir)
 
     def promote_lagging_standby(self, load: Load, quick_jobs: int) -> None:
-        """Jobs are under way when it falls behind and when it takes over, and new ones get the lost ids at once."""
+        """A failover that loses about a second of commits, while jobs are running. New jobs then get the lost ids."""
         standby = self._new_standby()
         load.add_slow_jobs()
         load.add(quick_jobs)
@@ -199,7 +200,8 @@ class Stage:
         load.add(quick_jobs)
         load.add_slow_jobs()
 
-        with old, closing(Sql(old.dsn)) as sql:  # no link leads to it any more
+        # The old primary starts again to show what was lost. No worker can reach it any more.
+        with old, closing(Sql(old.dsn)) as sql:
             fault.loss = compare(recent_jobs(sql, since), received, behind_since)
         shutil.rmtree(old.data_dir)
 

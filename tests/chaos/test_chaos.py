@@ -73,6 +73,7 @@ def test_every_promise_holds_under_random_faults(stage, tmp_path):
     print(f"{checker.summary()}\nruns by release: {dict(by_release)}")
     assert not (problems := checker.problems()), "\n".join(problems[:30])
     assert checker.repeated_ids()
+    assert by_release.keys() == {release.name for release in stage.releases.values()}
     assert stage.sql.value("SELECT max(version) FROM queueworker.migration") == VERSION + 1
 
 

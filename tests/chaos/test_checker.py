@@ -41,12 +41,15 @@ class Story:
     def call(self, kind, began, ended, **more):
         self.load.calls.append(Call(kind, MARK, began, ended, **more))
 
+    def fault(self, kind, began, ended, worker="worker", **more):
+        self.facts.setdefault("faults", []).append(Fault(kind, worker, began, ended, **more))
+
     def problems(self):
         return Checker(History(self.jobs, self.ledger, self.load, **self.facts)).problems()
 
 
-def run(start, end=None, **notes):
-    return Run("worker", "life", 7, start, end, tuple(Note(word, value, start) for word, value in notes.items()))
+def run(start, end=None, worker="worker", **notes):
+    return Run(worker, "life", 7, start, end, tuple(Note(word, value, start) for word, value in notes.items()))
 
 
 CASES = []
@@ -55,6 +58,110 @@ CASES = []
 def noticed_as(problem):
     """The function tells its story as it should be, or with `wrong` as it must not be."""
     return lambda tell: CASES.append(pytest.param(tell, problem, id=tell.__name__))
+
+
+@noticed_as("lost")
+def a_job_is_gone_that_no_failover_took(story, wrong):
+    story.load.committed.add((5, MARK))
+    loss = Loss(behind_since=0, changed=set(), vanished={(6 if wrong else 5, MARK): "plain"}, held=set())
+    story.fault("promote lagging", 2, 3, worker=None, loss=loss)
+
+
+@noticed_as("lost")
+def a_job_is_gone_and_another_has_its_id(story, wrong):
+    story.load.committed.add((story.job("plain", run(1, 2), mark=MARK + 1 if wrong else MARK), MARK))
+
+
+@noticed_as("succeeded without running to its end")
+def a_run_that_was_cut_short_counts_as_a_success(story, wrong):
+    story.job("plain", run(1, None if wrong else 2))
+
+
+@noticed_as("failed through no fault of its own")
+def a_job_is_blamed_for_the_death_of_another_process(story, wrong):
+    story.failed_job("plain", "crashed", run(1), worker="worker")
+    story.fault("kill process", 2, 2, pid=8 if wrong else 7)
+
+
+@noticed_as("repeated")
+def a_job_runs_again_although_its_worker_had_time_to_record_it(story, wrong):
+    story.job("plain", run(1, 2), run(20, 21))
+    story.fault("kill", *[9 if wrong else 2.01] * 2)
+
+
+@noticed_as("repeated")
+def a_job_runs_again_before_its_worker_is_killed(story, wrong):
+    story.job("plain", run(1), run(10, 11))
+    story.fault("kill", *[20 if wrong else 2] * 2)
+
+
+@noticed_as("repeated")
+def a_short_silence_repeats_a_job(story, wrong):
+    story.job("plain", run(1, 2), run(10, 11))
+    story.fault("hang", 1.5, 2.5 if wrong else 9)
+
+
+@noticed_as("repeated")
+def an_outage_of_the_database_repeats_a_job(story, wrong):
+    story.job("plain" if wrong else "limited", run(1), run(10, 11))
+    story.fault("crash", 2, 9, worker=None)
+
+
+@noticed_as("repeated")
+def a_job_starts_again_long_after_its_worker_has_thawed(story, wrong):
+    story.job("plain", run(7, 8, worker="another"), run(20 if wrong else 9.1, 21))
+    story.fault("freeze", 1, 9)
+
+
+@noticed_as("repeated")
+def a_job_dies_with_a_process_that_it_did_not_share(story, wrong):
+    story.job("plain", run(1), run(10, 11))
+    story.failed_job("crashing", "crashed", run(2))
+    story.facts["threaded"] = set() if wrong else {"worker"}
+
+
+@noticed_as("repeated")
+def a_crash_repeats_a_neighbour_that_had_finished(story, wrong):
+    story.job("plain", run(1, 2), run(10, 11))
+    story.failed_job("crashing", "crashed", run(3 if wrong else 2.001))
+    story.facts["threaded"] = {"worker"}
+
+
+@noticed_as("repeated")
+def an_at_most_once_job_is_rescued(story, wrong):
+    story.job("once" if wrong else "plain", run(1), run(10, 11))
+    story.fault("kill", 2, 2)
+
+
+@noticed_as("ran twice at once")
+def a_job_outlives_its_worker(story, wrong):
+    story.job("plain", run(1, 12), run(10, 11, worker="another"))
+    story.fault("kill supervisor" if wrong else "hang", 2, 9)
+
+
+@noticed_as("ran at once")
+def two_jobs_of_one_key_overlap_long_after_a_freeze(story, wrong):
+    story.job("continued", run(20, 30), unique_key="one")
+    story.job("continued", run(28, 29, worker="another"), unique_key="one")
+    story.fault("freeze", *((1, 9) if wrong else (21, 29)))
+
+
+@noticed_as("a duplicate became a job")
+def a_key_is_free_while_its_job_waits(story, wrong):
+    story.job("unique", run(2, 3), key=1)
+    story.job("unique", run(4, 5), key=1 if wrong else 2)
+
+
+@noticed_as("outlived its delete")
+def a_deleted_job_starts(story, wrong):
+    story.ledger[5, MARK] = [run(4 if wrong else 1, 5)]
+    story.call("delete", 2, 3, ids=[5])
+
+
+@noticed_as("concurrency limit broken")
+def a_key_has_too_many_runs(story, wrong):
+    story.job("one_per_key", run(1, 3), key=1)
+    story.job("one_per_key", run(2, 4), key=1 if wrong else 2)
 
 
 @noticed_as("concurrency limit broken")
@@ -140,7 +247,7 @@ def the_grace_is_cut_short(story, wrong):
 @noticed_as("killed within its grace")
 def the_grace_is_cut_short_by_a_fault_on_another_worker(story, wrong):
     story.failed_job("tidy", "timeout", run(1, tidying=0))
-    story.facts["faults"] = [Fault("kill", "another" if wrong else "worker", 1.2, 1.2)]
+    story.fault("kill", 1.2, 1.2, worker="another" if wrong else "worker")
 
 
 @noticed_as("its writes and its checkpoints disagree")
@@ -165,7 +272,7 @@ def a_save_is_forgotten(story, wrong):
 def a_save_is_forgotten_long_before_a_failover(story, wrong):
     story.job("stepping", run(1, saved=2), run(20, 21, resumed=1))
     loss = Loss(behind_since=10 if wrong else 0.5, changed=set(), vanished={}, held=set())
-    story.facts["faults"] = [Fault("promote lagging", None, 11, 12, loss=loss)]
+    story.fault("promote lagging", 11, 12, worker=None, loss=loss)
 
 
 @noticed_as("ran on after its cancel")

@@ -1,5 +1,6 @@
 """The checker of tests/chaos, with what each of a cluster's faults excuses."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -53,7 +54,7 @@ class ClusterChecker(Checker):
     def _stopped_pods(self) -> set[str | None]:
         return self._pods("delete", "force delete", "rolled away", "replaced in back-off")
 
-    def _may_repeat(self, name: str, run: Run) -> bool:
+    def _may_repeat(self, name: str, run: Run, before: float = math.inf) -> bool:
         if run.end and run.end + SLACK < self._last_line[run.life]:
             return False  # its worker lived long enough to record it
         if run.worker in self._stopped_pods() and run.life == self._lives[run.worker][-1]:

@@ -19,6 +19,14 @@ def a_cancelled_job_stops(history: History) -> Iterator[str]:
                     yield f"ran on after its cancel: {job}, {run}"
 
 
+def a_deleted_job_is_gone(history: History) -> Iterator[str]:
+    for call in history.kept_calls("delete"):
+        for job_id in call.ids:
+            runs = [run for run in history.ledger.get((job_id, call.mark), []) if not history.was_frozen(run)]
+            if job_id in history.jobs or any(run.start > call.ended for run in runs):
+                yield f"outlived its delete: job {job_id}, {runs}"
+
+
 def run_now_starts_a_job_and_nothing_else_does(history: History) -> Iterator[str]:
     called_at = {call.mark: call.began for call in history.calls("run_now")}
     kept = {call.mark for call in history.kept_calls("run_now")}
@@ -53,6 +61,7 @@ def a_paused_queue_gives_out_no_job(history: History) -> Iterator[str]:
 
 ALL = (
     a_cancelled_job_stops,
+    a_deleted_job_is_gone,
     run_now_starts_a_job_and_nothing_else_does,
     a_retried_job_runs_again_with_its_checkpoints,
     a_paused_queue_gives_out_no_job,

@@ -1,4 +1,4 @@
-"""Concurrency limits, rate limits and fairness. Each limit is that of a group of two job names."""
+"""Concurrency limits, rate limits and fairness."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -6,18 +6,26 @@ from collections.abc import Iterator
 from statistics import median
 
 from tests.apps.chaos import CONCURRENCY_LIMIT, RATE_PER_SECOND
-from tests.chaos.history import History
+from tests.chaos.history import History, Job
 
 SHARE_PLACES = ("limited", "limited_async")
+NEED_A_PLACE = (*SHARE_PLACES, "one_per_key")
 SHARE_A_RATE = ("rated", "rated_too")
 
 
-def the_concurrency_limit_holds(history: History) -> Iterator[str]:
-    runs = [run for run in history.kept_runs(*history.named(*SHARE_PLACES)) if run.end and not history.was_frozen(run)]
+def the_concurrency_limits_hold(history: History) -> Iterator[str]:
+    yield from _over_the_limit(history, history.named(*SHARE_PLACES), CONCURRENCY_LIMIT)
+    keyed = history.named("one_per_key")
+    for key in {job.key for job in keyed}:
+        yield from _over_the_limit(history, [job for job in keyed if job.key == key], 1)
+
+
+def _over_the_limit(history: History, jobs: list[Job], limit: int) -> Iterator[str]:
+    runs = [run for run in history.kept_runs(*jobs) if run.end and not history.was_frozen(run)]
     running = 0
     for time, change in sorted([*((run.start, 1) for run in runs), *((run.end, -1) for run in runs)]):
-        if (running := running + change) > CONCURRENCY_LIMIT:
-            yield f"concurrency limit broken at {time}"
+        if (running := running + change) > limit:
+            yield f"concurrency limit broken at {time}: {running} runs of {jobs[0].name}"
 
 
 def the_rate_limit_holds(history: History) -> Iterator[str]:
@@ -48,4 +56,4 @@ def a_newcomer_does_not_wait_for_the_crowd(history: History) -> Iterator[str]:
         yield f"unfair: the newcomer waited for the crowd in {len(late)} of {len(newcomers)} rounds"
 
 
-ALL = (the_concurrency_limit_holds, the_rate_limit_holds, a_newcomer_does_not_wait_for_the_crowd)
+ALL = (the_concurrency_limits_hold, the_rate_limit_holds, a_newcomer_does_not_wait_for_the_crowd)

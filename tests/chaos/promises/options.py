@@ -1,7 +1,8 @@
-"""Delays, expiry, debounce and retries, whether the job declares them or its call does."""
+"""Delays, expiry, uniqueness, debounce and retries, whether the job declares them or its call does."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tests.apps.chaos import DEBOUNCE, EXPIRES, FLAKY_RUNS
 from tests.chaos.faults import SLACK
@@ -25,6 +26,14 @@ def an_expired_job_never_starts(history: History) -> Iterator[str]:
                 yield f"ran and yet expired: {job}"
             if run.start > committed_at[job.mark] + EXPIRES + SLACK and not history.was_frozen(run):
                 yield f"started after it had expired: {job}"
+
+
+def a_duplicate_adds_no_job(history: History) -> Iterator[str]:
+    """No job is committed while an earlier one with its key has yet to run to its end."""
+    committed_at = {call.mark: call.ended for call in history.calls("enqueue")}
+    for twin, job in pairwise(sorted(history.named("unique"), key=lambda job: (job.key, job.id))):
+        if twin.key == job.key and twin.state == "succeeded" and committed_at[job.mark] < history.first_end(twin):
+            yield f"a duplicate became a job: {job}, beside {twin}"
 
 
 def debounced_calls_merge_and_the_last_one_runs(history: History) -> Iterator[str]:
@@ -59,6 +68,7 @@ def only_the_named_exceptions_are_retried(history: History) -> Iterator[str]:
 ALL = (
     no_job_starts_before_its_delay,
     an_expired_job_never_starts,
+    a_duplicate_adds_no_job,
     debounced_calls_merge_and_the_last_one_runs,
     only_the_named_exceptions_are_retried,
 )
