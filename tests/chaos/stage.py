@@ -21,6 +21,7 @@ from tests.chaos.load import Load
 from tests.chaos.losses import compare, recent_jobs
 from tests.support.failovers import Standby
 from tests.support.pgbouncer import start_pgbouncer
+from tests.support.postgres import crash
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
@@ -172,7 +173,7 @@ class Stage:
         wait_until(lambda: self.sql.value(synchronous), "the standby to be synchronous")
         standby.catch_up()
         old, began = self._server, time.monotonic()
-        old.stop(crash=True)
+        crash(old)
         standby.promote()
         self._switch_to(standby)
         self.faults.append(Fault("promote", None, began, time.monotonic()))
@@ -192,7 +193,7 @@ class Stage:
         self._let_pass(self._random.uniform(0.2, 1.5))
 
         old, began = self._server, time.monotonic()
-        old.stop(crash=True)
+        crash(old)
         standby.promote()
         received = recent_jobs(standby.sql, since)
         self.faults.append(fault := Fault("promote lagging", None, began, time.monotonic()))
@@ -221,7 +222,7 @@ class Stage:
     def _crash_database(self) -> None:
         began = time.monotonic()
         self.sql.close()
-        self._server.stop(crash=True)
+        crash(self._server)
         self._server.start()
         self.faults.append(Fault("crash", None, began, time.monotonic()))
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.failovers import Standby
 from tests.support.leases import LEASE, let_leases_pass, wait_for_renewals
+from tests.support.postgres import crash
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
@@ -33,7 +34,7 @@ def test_an_outage_of_three_leases_repeats_no_job_and_makes_nobody_look_dead(pri
         sql.close()
 
         slow_path.cut(refuse_new=True)
-        private_server.stop(crash=True)
+        crash(private_server)
         ledger.open_gate(0)
         wait_until(lambda: all(worker.status("/readyz") == 503 for worker in pool), "no worker to be ready")
         let_leases_pass(3)

@@ -10,7 +10,7 @@ import pytest
 
 from queueworker.embedded import EmbeddedPostgres
 from queueworker.errors import QueueWorkerError
-from tests.support.postgres import new_server
+from tests.support.postgres import crash, new_server
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
@@ -21,12 +21,12 @@ def execute(dsn, query):
         return cursor.fetchone()[0] if cursor.description else None
 
 
-@pytest.mark.parametrize("crash", [False, True])
-def test_data_and_dsn_outlive_the_server(tmp_path, crash):
+@pytest.mark.parametrize("end", [EmbeddedPostgres.stop, crash])
+def test_data_and_dsn_outlive_the_server(tmp_path, end):
     with new_server(tmp_path) as server:
         dsn = server.dsn
         execute(dsn, "CREATE TABLE orders AS SELECT 42 AS id")
-        server.stop(crash=crash)
+        end(server)
 
     with new_server(tmp_path):
         assert execute(dsn, "SELECT id FROM orders") == 42

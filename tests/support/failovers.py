@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from queueworker.embedded import EmbeddedPostgres
-from tests.support.postgres import database_name, new_server
+from tests.support.postgres import crash, database_name, new_server
 from tests.support.proxy import Proxy
 from tests.support.sql import Sql
 from tests.support.waiting import wait_until
@@ -66,7 +66,7 @@ class LaggingFailover:
 
     def happen(self) -> None:
         self.sql.close()
-        self._primary.stop(crash=True)
+        crash(self._primary)
         self._standby.promote()
         self.sql = self._standby.sql
         self.address.target = self.sql.dsn

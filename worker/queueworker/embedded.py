@@ -31,8 +31,8 @@ START_TIMEOUT = 60
 class EmbeddedPostgres:
     """A server on the loopback interface, behind a random password, that ends with the process that started it.
 
-    Data, password and port are kept in `directory`, so the DSN stays the same from one start to the next unless
-    something else has taken the port. `settings` are server parameters; `bin_dir` picks another PostgreSQL.
+    Data, password and port are kept in `directory`. So the DSN stays the same from one start to the next, unless
+    something else has taken the port. `settings` are server parameters, and `bin_dir` picks another PostgreSQL.
     """
 
     def __init__(
@@ -72,12 +72,12 @@ class EmbeddedPostgres:
             self.stop()
             raise
 
-    def stop(self, *, crash: bool = False) -> None:
-        """Disconnect all clients and shut down; with `crash`, skip the checkpoint so that the next start recovers."""
+    def stop(self) -> None:
+        """Disconnect all clients and shut down."""
         if self._running is None:
             return
         (server, watchdog), self._running = self._running, None
-        server.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        server.send_signal(signal.SIGINT)
         watchdog.kill()
         watchdog.communicate()
         server.wait()
@@ -132,7 +132,7 @@ class EmbeddedPostgres:
         settings = {"listen_addresses": HOST, "port": self.port, "unix_socket_directories": "", **self.settings}
         flags = [f"--{name}={value}" for name, value in settings.items()]
         with self.log_file.open("w") as log:
-            # Its own session keeps Ctrl-C away from it while a worker still has results to write.
+            # In its own session the server does not get Ctrl-C, so a stopping worker can still write its results.
             return subprocess.Popen(
                 self._command("postgres", "-D", str(self.data_dir), *flags),
                 stdin=subprocess.DEVNULL,
@@ -198,7 +198,7 @@ def _not_as_root() -> list[str]:
 
 
 def _interrupt_when_orphaned(pid: int) -> subprocess.Popen[bytes]:
-    """Start a watchdog that reads from a pipe. The pipe closes when this process ends, even by SIGKILL."""
+    """Start a shell that stops the server when its standard input closes: when this process ends, even by SIGKILL."""
     return subprocess.Popen(
         ["/bin/sh", "-c", f"read -r line; kill -INT {pid}"],
         stdin=subprocess.PIPE,
