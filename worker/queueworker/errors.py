@@ -22,7 +22,7 @@ class InvalidInput(QueueWorkerError):
 
 
 class RunSuperseded(QueueWorkerError):
-    """A run tried to save or to add members, and no longer has its job. Nothing was written; the run should end."""
+    """A run tried to save or to add members after it had lost its job. Nothing was written, and the run should end."""
 
 
 class NotFound(QueueWorkerError, LookupError):
@@ -30,7 +30,7 @@ class NotFound(QueueWorkerError, LookupError):
 
 
 class JobFailed(QueueWorkerError):
-    """The job that was waited for has failed, or was cancelled, which leaves `failure_reason` None."""
+    """The job that was waited for has failed or was cancelled. If it was cancelled, `failure_reason` is None."""
 
     def __init__(self, message: str, failure_reason: str | None = None, error: str | None = None) -> None:
         super().__init__(message)

@@ -12,7 +12,10 @@ from queueworker.jobs.middleware import CallNext
 
 
 def instrument(app: App, tracer_provider: trace.TracerProvider | None = None) -> None:
-    """Call it where the app is defined, so that both producers and workers do. The default provider is the global."""
+    """Call it where the app is defined, so that it runs in producers and in workers.
+
+    Without a `tracer_provider`, the global one is used.
+    """
     app.meta(_current_context)
     app.middleware(_Tracing(trace.get_tracer("queueworker", tracer_provider=tracer_provider)))
 

@@ -1,4 +1,4 @@
-"""Gets every failure to Sentry: the exceptions that a job process logs, and the deaths that it cannot."""
+"""Reports every failure to Sentry: a job's exceptions, and also kills and crashes, which raise nothing."""
 
 import logging
 
@@ -12,8 +12,8 @@ _FLUSH_SECONDS = 2
 
 def instrument(app: App) -> None:
     """Call `sentry_sdk.init` as well, before or after."""
-    # Since version 3 the SDK makes no events of log records by default. Where it does, it drops the duplicate.
-    # A filter, because `dictConfig` takes a logger's handlers away.
+    # From version 3 on, the SDK does not report logged errors by default. An older one drops our report as a duplicate.
+    # This is a filter and not a handler, because `dictConfig` removes a logger's handlers.
     logging.getLogger("queueworker.job").addFilter(_report_logged)
     app.on_failure(_report_unlogged)
     app.on_process_stop(_flush)  # with default_integrations=False, the SDK has no exit handler
@@ -29,8 +29,8 @@ def _report_logged(record: logging.LogRecord) -> bool:
 
 
 def _report_unlogged(job: FailedJob) -> None:
-    """A process that was killed logged nothing, and the supervisor that saw it runs no user code."""
-    # Of the ways to run out of memory, only a MemoryError leaves a traceback.
+    """Report a failure that logged no exception, such as a kill. The supervisor sees those, but has no Sentry."""
+    # A MemoryError is an `oom_killed` too, but it has a traceback and has been logged.
     raised = job.failure_reason == "oom_killed" and "Traceback (most recent call last):" in (job.error or "")
     if raised or job.failure_reason == "exception":
         return

@@ -31,5 +31,5 @@ class _Removal:
             self._sessions.remove()
 
     async def around_async(self, job: Job, call_next: CallNext) -> Any:
-        # Async jobs share a thread and so would share the session: removing it could undo a neighbour's work.
+        # Async jobs share one thread, and so one scoped session. Removing it could undo another job's work.
         return await call_next(job)

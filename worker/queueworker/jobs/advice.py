@@ -1,4 +1,4 @@
-"""What to write in place of a name that we do not have: the nearest of ours, or ours for one of Celery's."""
+"""Advice for an unknown option or attribute: what replaces a name from Celery, or what a typo may have meant."""
 
 import difflib
 from collections.abc import Collection
@@ -77,7 +77,7 @@ APP_ATTRIBUTES = {
 
 
 def unknown_option(name: str, known: Collection[str], job_options: Collection[str]) -> str:
-    """`known` are the options of the place where `name` was given."""
+    """`known` are the options that would have been right in this call, and `job_options` those of `@app.job`."""
     if ours := _CELERY_OPTIONS.get(name) or _CELERY_OPTIONS.get(name.removeprefix("task_")):
         advice = f"that is Celery's name. Here, {ours}"
     elif name in CALL_OPTIONS:
@@ -92,7 +92,7 @@ def unknown_option(name: str, known: Collection[str], job_options: Collection[st
 
 
 def misplaced_option(name: str) -> str | None:
-    """For a name that was given among a job's arguments."""
+    """Advice for an option that was passed as an argument of the job, as in `.enqueue(delay=5)`."""
     if name in CALL_OPTIONS:
         return f"write .options({name}=…).enqueue(…)"
     return _CELERY_OPTIONS[name] if name in ("countdown", "eta") else None

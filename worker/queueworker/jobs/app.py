@@ -30,9 +30,10 @@ Source = TypeVar("Source", bound=Callable[[], Mapping[str, str]])
 
 
 class App:
-    """Connects on first use, to `dsn`, or else $QUEUEWORKER_DSN, or else what the file $QUEUEWORKER_DSN_FILE holds.
+    """A set of jobs and their database. Job options that are given here are the defaults of all its jobs.
 
-    `dsn` may be a function, which is called at each connect. Job options given here are the jobs' defaults.
+    It connects on first use. `dsn` is a connection string, or a function that is called for one at each connect.
+    Without `dsn`, it uses $QUEUEWORKER_DSN, or else the file that $QUEUEWORKER_DSN_FILE names.
     """
 
     def __init__(self, dsn: Dsn | None = None, *, pool_size: int = 8, **defaults: Unpack[JobOptions]) -> None:
@@ -53,10 +54,10 @@ class App:
         self.start_hooks: list[Callable[[], object]] = []
         self.stop_hooks: list[Callable[[], object]] = []
         self.failure_hooks: list[Callable[[FailedJob], object]] = []
-        self.extra_queues: list[str] = []  # served by default, like those that the jobs name
+        self.extra_queues: list[str] = []  # a worker serves these by default, besides the queues of the jobs
         self.producer = Producer(dsn, pool_size)
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+    if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any attribute
 
         def __getattr__(self, name: str) -> object:
             raise no_attribute(self, name, APP_ATTRIBUTES)
@@ -69,7 +70,7 @@ class App:
         return Control(self.producer.pool, self._result_type)
 
     def _result_type(self, name: str) -> Any:
-        """Raises KeyError for a job of another app. A script's job may go by the name that workers know it by."""
+        """Raises KeyError for a job of another app. For a job of a script, any of its `possible_names` will do."""
         in_scripts = (job for job in self.definitions.values() if name in possible_names(job.function))
         if job := self.definitions.get(name) or next(in_scripts, None):
             return result_type(job.function)
@@ -149,7 +150,7 @@ class App:
 
     def _add(self, definition: JobDefinition[..., Any]) -> None:
         other = self.definitions.get(definition.name)
-        # The same source again is a module that was reloaded, or also run as a script.
+        # The same function may come twice: its module was reloaded, or was both imported and run as a script.
         if other and _source(other.function) != _source(definition.function):
             raise InvalidSetting("another job has this name; give one of them name=")
         if (limit := definition.settings.policy.limit) and limit.limit_group:
@@ -163,6 +164,7 @@ class App:
 
 
 def _source(function: Callable[..., Any]) -> object:
+    """The function's file and line. Functions that a factory makes share those, so each of them stands for itself."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     from_factory = "<locals>" in getattr(function, "__qualname__", "")
     return (Path(code.co_filename).resolve(), code.co_firstlineno) if code and not from_factory else function

@@ -23,7 +23,7 @@ MAX_STEPS = 10_000
 MAX_BYTES_OF_STEPS = 16 * MIB
 MAX_NAME_CHARS = 200
 
-# The innermost step that is running: its job's id, its name, and what stands for this call of it.
+# The innermost step that is running: its job's id, its name, and a token that is unique to this call of it.
 _in_step: ContextVar[tuple[int, str, object] | None] = ContextVar("queueworker.in_step", default=None)
 
 
@@ -37,7 +37,7 @@ class Store(Protocol):
 
 
 class Checkpoints:
-    """The module for the job's own connection is imported late, because it brings in psycopg."""
+    """The checkpoints of one run. `storage.producers` brings in psycopg, so it is imported only for a `connection`."""
 
     def __init__(self, job: ClaimedJob, store: Store, earlier: dict[str, str]) -> None:
         self._job = job
@@ -47,7 +47,7 @@ class Checkpoints:
         self._earlier_steps = earlier
         self._steps = len(earlier)
         self._bytes = sum(len(value.encode()) for value in earlier.values())
-        self._callers: dict[str, object] = {}  # of the steps that this run has come to
+        self._callers: dict[str, object] = {}  # the token of each step that this run has reached
         self._numbers = count(1)
 
     @property
@@ -112,7 +112,7 @@ class Checkpoints:
 
     @contextmanager
     def _only_once(self, name: str, function: object) -> Iterator[None]:
-        """A step that raises has not used its name up."""
+        """Check a step, and reserve its name for this run. If the step raises, the name can be used again."""
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARS or storable(name) != name:
             raise InvalidCheckpoint(f"a step's name is text of 1 to {MAX_NAME_CHARS} characters, not {name!a:.250}")
         if not callable(function):
@@ -124,7 +124,7 @@ class Checkpoints:
                 f"step {name!r} is over the limit of {MAX_STEPS:,} steps; in a loop, use `job.save`"
             )
         caller = object()
-        if self._callers.setdefault(name, caller) is not caller:  # one operation, since threads may share the job
+        if self._callers.setdefault(name, caller) is not caller:  # atomic, because threads may share the job
             raise InvalidCheckpoint(
                 f"step {name!r} comes twice in this run; give each its own name, as in f'{name}:{{item.id}}'"
             )
@@ -138,7 +138,7 @@ class Checkpoints:
             _in_step.reset(outer)
 
     def _accept(self, name: str, value: object, kind: Any) -> tuple[str, Any]:
-        """A step's result as JSON, and rebuilt from that, so that this run gets just what a later one would."""
+        """The step's result as JSON, and decoded again. This run gets the decoded one, as a resumed run would."""
         encoded = _encode(value, f"the result of step {name!r}")
         if self._bytes + len(encoded) > MAX_BYTES_OF_STEPS:
             raise InvalidCheckpoint(

@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # they bring in psycopg, which is most of what our import wou
 T = TypeVar("T")
 
 _first_use = threading.RLock()
-_COMPLETES = f"{OURS}batch"  # where schema version 1 had the batch of a completion job
+_COMPLETES = f"{OURS}batch"  # a completion job from schema version 1 has its batch's id under this key of its meta
 
 
 class Host(Protocol):
@@ -50,8 +50,8 @@ class Job(Struct, gc=False):
     _restart: bool = False
     _stopped: bool = False  # by a timeout or a cancel
     _over: bool = False  # its code has returned or raised
-    _threads: tuple[int, ...] = ()  # those that are running its code, other than the main thread
-    _checkpoints: Checkpoints | None = None  # from the start if earlier runs have saved any, else from the first use
+    _threads: tuple[int, ...] = ()  # the threads that are running its code, other than the main thread
+    _checkpoints: Checkpoints | None = None  # made on first use, unless earlier runs have saved some
     _members: Members | None = None
 
     @property
@@ -68,7 +68,7 @@ class Job(Struct, gc=False):
 
     @property
     def attempts(self) -> int:
-        """Runs that cost a try, this one included."""
+        """The number of this try, from 1. Runs that were free of charge are not counted."""
         return self._claimed.attempts + 1
 
     @property
@@ -103,7 +103,7 @@ class Job(Struct, gc=False):
         return self._use_checkpoints().saved
 
     def save(self, value: object, *, connection: object = None) -> None:
-        """Keep `value` for later runs. It commits with the transaction of `connection`, or else before this returns."""
+        """Keep `value` for later runs. With a `connection` it commits in that transaction, and without one at once."""
         self._use_checkpoints().save(value, connection)
 
     async def save_async(self, value: object, *, connection: object = None) -> None:
@@ -157,7 +157,7 @@ class Job(Struct, gc=False):
 
         with _first_use:
             self._members = self._members or Members(self._claimed, self._host.producer.pool)
-        given = batch(members)  # first, because a generator may read `saved`
+        given = batch(members)  # before the position is read, because a generator of members may use checkpoints
         refuse_other_databases([given.sample] if given.sample else [], self._host.producer)
         self._members.add(given, self._checkpoints.position if self._checkpoints else Position())
 

@@ -43,12 +43,15 @@ class PreparedJob(NewJob, frozen=True, gc=False):
 
     producer: Producer
     connection: Any
-    own_meta: str | None  # what `.options()` gave, without that from the app's sources
+    own_meta: str | None  # only what `.options()` gave; the placement's meta also has what `@app.meta` added
     arguments: Arguments
 
 
 def common_connection(jobs: Sequence[PreparedJob], connection: object, producer: Producer | None = None) -> object:
-    """The one connection that these jobs, and the caller, ask for. `producer` inserts them, or else the first job's."""
+    """Check that the jobs can be enqueued together, and return the connection that they or the caller name, if any.
+
+    `producer` is the one that will insert them. The default is that of the first job.
+    """
     if not set(map(type, jobs)) <= {PreparedJob}:
         raise InvalidArguments("jobs are given as what `.prepare(…)` returns, as in job.prepare(i) for i in ids")
     if jobs:
@@ -82,7 +85,7 @@ class Enqueuer(Generic[P, R]):
         self._placement = placement
         self._connection = connection
 
-    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+    if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any attribute
 
         def __getattr__(self, name: str) -> object:
             raise no_attribute(self, name, JOB_ATTRIBUTES)
@@ -162,11 +165,11 @@ class JobDefinition(Enqueuer[P, R]):
 
     @functools.cached_property
     def arguments(self) -> Arguments:
-        # Not at import, when an annotation may name a class that is defined further down.
+        # Built on first use. At import, an annotation may name a class that is defined further down.
         return Arguments(self.name, self.function)
 
     def schedule(self) -> Schedule:
-        """The one that its options declare. It has no meta from the app's sources, which describe a caller."""
+        """The schedule that `cron` or `every` declares. `@app.meta` describes a caller, so a tick gets none of it."""
         settings, placement = self.settings, self._placement
         if settings.unique:
             placement = replace(placement, unique_key=self.unique_key(b"{}"))
@@ -179,7 +182,10 @@ class JobDefinition(Enqueuer[P, R]):
 
 
 def _fit_to(function: Callable[..., Any], settings: Options) -> Options:
-    """Check the options that refer to the function's parameters, and give keys their defaults."""
+    """Check the options that name the function's parameters, such as `limit_by`, and add those parameters' defaults.
+
+    The database computes keys from stored arguments, which lack the ones that the caller left out.
+    """
     parameters = inspect.signature(function).parameters
     required = [name for name, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     if (settings.cron or settings.every) and required:
@@ -206,7 +212,7 @@ def _fit_to(function: Callable[..., Any], settings: Options) -> Options:
 
 
 def _default_as_text(value: object) -> str:
-    """A path as it is stored, so that giving the default and leaving it out share one limit."""
+    """A path becomes the same text as in stored arguments, so passing the default gives the same key as omitting it."""
     return str(value) if isinstance(value, PurePath) else repr(value)
 
 

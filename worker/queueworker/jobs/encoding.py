@@ -7,7 +7,7 @@ MAX_RESULT_BYTES = 1024 * 1024
 
 
 def encode_result(value: object) -> tuple[str | None, str | None]:
-    """A job's return value as JSON, or else why it cannot be stored. The job has succeeded either way."""
+    """Returns (JSON, None), or (None, why the value cannot be stored). The job has succeeded in both cases."""
     try:
         encoded = encode(value)
     except ENCODING_ERRORS as error:

@@ -17,14 +17,16 @@ T = TypeVar("T")
 
 
 class Inputs(Sequence[T]):
-    """Creating it reads the first page, which for most jobs is the only one. `async for` reads the rest in a thread."""
+    """The first page is read at once, and most jobs have no other. `async for` reads further pages in a thread."""
 
     def __init__(self, pool: Pool, job_id: int, kind: Any) -> None:
         self._pool = pool
         self._job_id = job_id
         self._decode = msgspec.json.Decoder(kind, dec_hook=load_model).decode
-        self._starts = {0: (0, inputs.START)}  # by the number of a page: the index of its first result, and its place
-        self._held = 0, pool.call(inputs.read, job_id, inputs.START)  # one attribute, since threads may share this
+        # For each page that is known so far: the index of its first result, and where the database finds it.
+        self._starts = {0: (0, inputs.START)}
+        # The page in memory and its number. They are one tuple, so that another thread never sees half an update.
+        self._held = 0, pool.call(inputs.read, job_id, inputs.START)
         self._length = self._held[1].total
 
     def __len__(self) -> int:
@@ -53,7 +55,7 @@ class Inputs(Sequence[T]):
         if not -self._length <= index < self._length:
             raise IndexError(f"job {self._job_id} has {self._length:,} inputs, so there is none at index {index}")
         index %= self._length
-        while True:  # on to a later page, until the one with the index has been found
+        while True:  # reading a page tells where the next one starts, so go on until a page has the index
             number = bisect_right(range(len(self._starts)), index, key=lambda n: self._starts[n][0]) - 1
             page, offset = self._page(number), index - self._starts[number][0]
             if offset < len(page.parts):

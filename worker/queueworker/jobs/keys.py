@@ -12,9 +12,15 @@ from queueworker.rules.new_job import MAX_KEY_BYTES
 
 KeyOf = Callable[[dict[str, Any]], str]
 
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
 
 def key_function(option: str, key: Callable[..., object], job: Callable[..., Any]) -> KeyOf:
-    """`key` gets the arguments that it names. If it has names of its own, it gets them in the job's order."""
+    """Adapt the user's `key` function so that it takes a job's arguments by name.
+
+    For a job `send(user, text)`, the key `lambda user: …` gets only `user`. The key `lambda a, b: …` names none of the
+    job's parameters, so it gets all arguments in order.
+    """
     job_signature, signature = inspect.signature(job), inspect.signature(key)
     kinds = {parameter.name: parameter.kind for parameter in signature.parameters.values()}
     named = [name for name, kind in kinds.items() if kind not in _VARIADIC]
@@ -41,11 +47,8 @@ def key_function(option: str, key: Callable[..., object], job: Callable[..., Any
     return in_order
 
 
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-
-
 def _spelled_out(key: Any) -> object:
-    """str() of a Raw gives its address in memory, and str() of a set has another order in each process."""
+    """The key in a form whose str() is the same in every process. A Raw shows its address, and a set's order varies."""
     if isinstance(key, Raw):
         return bytes(key).decode()
     if isinstance(key, set | frozenset):

@@ -9,8 +9,8 @@ from queueworker.errors import AccessDenied, DatabaseUnavailable
 from queueworker.jobs.context import Fail, Job, Release
 from queueworker.rules.connection_errors import is_denied, is_lost
 
-# What the drivers say when the link, not the server, reports the loss. They give no SQLSTATE for these.
-# "Is closed" is among them because a connection that is kept between jobs says only that once it has been lost.
+# The drivers' messages for a broken link. These errors have no SQLSTATE, because they do not come from the server.
+# "Connection is closed" counts too: it is all that the next job sees of a shared connection that was lost earlier.
 _LINK_FAILURE = re.compile(
     r"connection (failed|timeout expired|is (bad|closed|lost)|already closed|socket closed|to server|has been closed)"
     r"|server closed the connection|consuming input failed|could not (send|receive) data|SSL SYSCALL"
@@ -27,7 +27,7 @@ class LostConnection(Release):
 class ReleaseOnLostConnection:
     """Releases a job that raised because its database connection was lost, or because of one of `errors`.
 
-    It is around every job, so it wraps without the two extra calls that `call_next` costs.
+    It wraps every job, so it wraps the function directly. As ordinary middleware it would cost two more calls a job.
     """
 
     delay: float

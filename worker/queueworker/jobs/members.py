@@ -19,20 +19,20 @@ from queueworker.storage.producers import enqueue, pipelines
 
 @dataclass
 class _Given:
-    """The members that a run has given in one call of a step, or outside all steps, by fingerprint."""
+    """What this run has passed to `add_members` inside one `job.step`, or outside all steps, by fingerprint."""
 
     counts: Counter[int] = field(default_factory=Counter)
-    saves: dict[int, int] = field(default_factory=dict)  # how often the run had saved when it gave each
+    saves: dict[int, int] = field(default_factory=dict)  # how many times `job.save` had been called before each
 
 
 class Members:
-    """For one run. It leaves out what earlier runs of the job have added, so a retry does not double the fan-out."""
+    """Adds the members of one run. It skips those that earlier runs have added, so a retry does not add them twice."""
 
     def __init__(self, job: ClaimedJob, pool: Pool) -> None:
         self._job = job
         self._pool = pool
-        self._added: Counter[int] | None = None  # the fingerprints from all runs
-        self._given = defaultdict[object, _Given](_Given)  # by call of a step
+        self._added: Counter[int] | None = None  # fingerprints of what all runs have added, read at the first call
+        self._given = defaultdict[object, _Given](_Given)  # one for each call of `job.step`
         self._turn = threading.Lock()
 
     def add(self, given: Batch, at: Position) -> None:

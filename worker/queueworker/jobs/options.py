@@ -75,11 +75,11 @@ class Options:
 def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> Options:
     values = check(defaults) | check(given, beside=("name",))
     values["max_exceptions_given"] = "max_exceptions" in values
-    values["retry_crashes"] = values.get("retry_on") is None  # a crash is none of the exceptions that it names
+    values["retry_crashes"] = values.get("retry_on") is None  # `retry_on` lists exceptions, and a crash is not one
     if "tries" in values or values.get("retry_until") is not None or values.get("retry_on"):
         values.setdefault("max_exceptions", None)
     if values.get("at_most_once"):
-        # The job had begun when its connection went, so running it again would be a second time.
+        # A release after a lost connection would run the job a second time, so only the job itself can ask for it.
         values["lost_connection_delay"] = check(given).get("lost_connection_delay")
     values["unique_until_started"] = values.pop("unique_until", None) == "started"
     values |= _debouncing(values, given)
@@ -135,7 +135,7 @@ def _take_limit(values: dict[str, Any]) -> Limit | None:
 
 
 def check(options: Mapping[str, Any], beside: Sequence[str] = ()) -> dict[str, Any]:
-    """`beside` are the other names that the caller takes, one of which may have been meant."""
+    """Check and convert each option. `beside` are the caller's other parameters, to suggest after a typo."""
     checked = {}
     for name, value in options.items():
         if name not in _CHECKS:
@@ -202,7 +202,7 @@ def _rate(text: str) -> tuple[int, float]:
     raise InvalidSetting(f"{text!r:.80} is not a rate; write 1 to 100000 jobs per period, such as '10/s' or '500/15m'")
 
 
-_HIGHEST_LIMIT = 100_000  # a claim counts the jobs that are running under a limit
+_HIGHEST_LIMIT = 100_000  # each claim counts the jobs that run under a limit, so there must not be too many
 _PERIODS = {
     spelling: f"1{word[0]}" for word in ("second", "minute", "hour", "day") for spelling in (word[0], word[:3], word)
 }

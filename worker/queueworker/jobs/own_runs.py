@@ -1,4 +1,4 @@
-"""Tells a unique job that enqueues its own continuation from any other caller."""
+"""Finding out whether a unique job is being enqueued by its own run. Such a call is not dropped as a duplicate."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,10 @@ class OwnRuns:
         self._ids: set[int] = set()
 
     def callers(self) -> tuple[int, ...]:
-        """The ids of the jobs that this code may belong to. A thread that a job starts does not inherit its context."""
+        """The id of the job that is making this call.
+
+        A thread that a job has started has no current job. There, any run of this name may be the caller.
+        """
         return (job.id,) if (job := running.get(None)) else tuple(self._ids)
 
     def around(self, call: Callable[[Job], Any]) -> Callable[[Job], Any]:

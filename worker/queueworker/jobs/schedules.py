@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 
 class Schedules:
-    """Their names are apart from those of schedules in code, which nothing here reads or changes.
+    """Schedules that are set at run time. Nothing here reads or changes a schedule in code, even one of the same name.
 
-    Storage and asyncio are imported on first use, as when enqueueing.
+    Storage and asyncio are imported on first use, to keep `import queueworker` quick.
     """
 
     def __init__(self, producer: Producer) -> None:
@@ -107,7 +107,7 @@ class Schedules:
             timing = _check_timing(job, cron, timezone, every)
         except InvalidSetting as error:
             raise InvalidSetting(f"schedule {name}: {error}") from None
-        # Meta from the app's sources describes this caller, who has no part in the ticks.
+        # Leave out what `@app.meta` added. It describes this caller, such as its trace, and not the later ticks.
         ticked = NewJob(replace(job.placement, meta=job.own_meta), job.args)
         return Setting(name, schedule_of(self._producer.as_workers_name_it(ticked, connection), *timing))
 

@@ -24,8 +24,8 @@ _ASK_AGAIN_AFTER = 1.0  # seconds, while no worker knows the job
 
 
 def possible_names(function: Callable[..., object]) -> list[str]:
-    """What a worker may call the function, the likeliest first. Outside a script there is only one answer."""
-    is_script = function.__module__ in ("__main__", "__mp_main__")  # the second, in a child of multiprocessing
+    """The job names that a worker may give the function, the likeliest first. Outside a script there is only one."""
+    is_script = function.__module__ in ("__main__", "__mp_main__")  # multiprocessing's children use the second
     modules = _script_modules() if is_script else [function.__module__]
     return [f"{module}.{function.__name__}" for module in modules]
 
@@ -47,15 +47,15 @@ def _importable_folders(script: Path) -> list[Path]:
 
 
 def _likeliest_root(script: Path, roots: Sequence[Path]) -> Path:
-    """Where a worker's import of the script starts. `roots` are the possible folders, from the inside out."""
+    """The folder that a worker most likely imports the script from. `roots` are the candidates, innermost first."""
     here = Path.cwd()
-    if script.parent == here:  # as for a worker that is started beside it
+    if script.parent == here:  # then the worker is probably started here too
         return here
     outside_packages = [root for root in roots if not (root / "__init__.py").exists()] or [roots[-1]]
     import_path = [Path(entry).resolve() for entry in sys.path]
     with suppress(ValueError):
         import_path.remove(script.resolve().parent)  # Python adds it for every script, so it is no evidence
-    # Only `python shop/jobs.py` suggests that this is the project's folder. Cron gives a full path from anywhere.
+    # A relative path, as in `python shop/jobs.py`, suggests that this is the project's folder. A full path does not.
     started_from = None if Path(sys.argv[0]).is_absolute() else here
     for root in outside_packages:
         if root.resolve() in import_path or root == started_from or root.name == "src":
@@ -67,7 +67,7 @@ class ScriptNames:
     """Gives a script's jobs the names that workers know them by."""
 
     def __init__(self) -> None:
-        self._unconfirmed: dict[str, Sequence[str]] = {}  # all possible names, by the guess
+        self._unconfirmed: dict[str, Sequence[str]] = {}  # from each guessed name to all possible ones
         self._corrected: dict[str, str] = {}
         self._asked_at = float("-inf")
 

@@ -14,7 +14,7 @@ from queueworker.text import storable
 
 @dataclass(frozen=True)
 class Chain(NewChain):
-    sample: PreparedJob | None  # one of its jobs, with the connection that any of them names
+    sample: PreparedJob | None  # see `_survey`
 
     def enqueue(self, *, connection: object = None) -> list[Enqueued]:
         """Returns the steps in order. The id of a step that is a batch is that of the batch."""
@@ -65,8 +65,9 @@ def batch(
 ) -> Batch:
     """Jobs, chains or batches that run side by side and are counted together.
 
-    One failure more than `allowed_failures` cancels the members that have not started; None allows any number.
-    When all have ended, `on_failure` runs if anything was cancelled, else `on_success`, and `on_finish` either way.
+    When more than `allowed_failures` members have failed, those that have not started are cancelled. None allows any
+    number. When all have ended, `on_failure` runs if anything was cancelled, and `on_success` if not. `on_finish` runs
+    in both cases.
     """
     if allowed_failures is not None and (type(allowed_failures) is not int or not 0 <= allowed_failures < 2**63):
         raise InvalidSetting(f"allowed_failures is {allowed_failures!r}; give a count, or None for any number")
@@ -84,7 +85,10 @@ def batch(
 
 
 def _survey(parts: Sequence[Member]) -> tuple[PreparedJob | None, int]:
-    """One job of these parts, with the connection that any of them names, and how deep their batches go."""
+    """Returns a sample job, and how deep the parts' batches nest.
+
+    The sample says where the pipeline goes: it has the app's producer, and the connection if any job names one.
+    """
     nested = [part for part in parts if isinstance(part, (Chain, Batch))]
     jobs = [part for part in parts if not isinstance(part, (Chain, Batch))]
     jobs += [part.sample for part in nested if part.sample]
@@ -109,6 +113,7 @@ def _sample_of(pipeline: Chain | Batch) -> PreparedJob:
 
 
 def _check_dependent(part: Part, what: str) -> None:
+    """A job that waits for other jobs can be neither unique nor timed with `run_at`."""
     for job in first_jobs(part):
         place = what if job is part else f"in {what}"
         _refuse_unique(job, place)

@@ -19,7 +19,7 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 def correct_signature(function: Callable[..., Any]) -> None:
     """Give each wrapper that supplies arguments a `__signature__` without them, which `inspect.signature` obeys."""
     wrapped = getattr(function, "__wrapped__", None)
-    # `wraps` also copies `__signature__`, so only one that differs is the wrapper's own.
+    # Keep a `__signature__` that the decorator has set itself. One that `wraps` has copied equals the inner function's.
     if wrapped is None or getattr(function, "__signature__", None) not in (None, _declared(wrapped)):
         return
     correct_signature(wrapped)
@@ -36,6 +36,7 @@ def _declared(function: object) -> object:
 
 
 def _supplied(wrapper: FunctionType, wrapped: object, inner: inspect.Signature) -> set[str]:
+    """The parameters of `wrapped` that the wrapper fills itself in every call that it makes."""
     if not (definition := _parse(wrapper.__code__)):
         return set()
     nodes = [node for statement in definition.body for node in ast.walk(statement)]
@@ -46,7 +47,8 @@ def _supplied(wrapper: FunctionType, wrapped: object, inner: inspect.Signature) 
     own = {node.arg for node in ast.walk(definition.args) if isinstance(node, ast.arg)}
     supplied = set.intersection(*(_given_in(call, inner, own) for call in calls))
 
-    # kwargs["session"] = … supplies it too. Any other "session", as in kwargs.pop("session"), may be the caller's.
+    # `kwargs["session"] = …` supplies the argument too. But a wrapper that also reads it, as in
+    # `kwargs.pop("session")`, may expect it from the caller.
     passed_on = {_name(keyword.value) for call in calls for keyword in call.keywords if keyword.arg is None}
     stored = [
         node.slice
@@ -60,7 +62,7 @@ def _supplied(wrapper: FunctionType, wrapped: object, inner: inspect.Signature) 
 
 
 def _given_in(call: ast.Call, inner: inspect.Signature, own: set[str]) -> set[str]:
-    """The parameters that this call fills with values of the wrapper's own making."""
+    """The parameters that this call fills with values that do not come from the wrapper's caller."""
     given = {keyword.arg for keyword in call.keywords if keyword.arg}
     for argument, parameter in zip(call.args, inner.parameters.values(), strict=False):
         from_caller = any(_name(node) in own for node in ast.walk(argument))
@@ -97,7 +99,7 @@ def _closure_names(wrapper: FunctionType, value: object) -> set[str]:
 def _parse(code: CodeType) -> _Definition | None:
     try:
         source = inspect.getsource(code)
-        # Under an `if`, since dedenting fails on a string of several lines that starts further left.
+        # Indented source is parsed under an `if`. Dedenting would fail if a string in it has an unindented line.
         tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
     except (OSError, SyntaxError):  # no source file, or a lambda in the middle of a statement
         return None

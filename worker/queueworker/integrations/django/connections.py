@@ -16,7 +16,7 @@ from queueworker.jobs.producer import Producer
 from queueworker.rules.new_job import Enqueued, NewJob
 from queueworker.rules.pipeline import Layout
 from queueworker.storage.connections.database import Database
-from queueworker.storage.connections.dsn import parse_dsn
+from queueworker.storage.connections.dsn import location
 from queueworker.storage.connections.pool import DEFAULT_SIZE, Pool, overriding_pool
 from queueworker.storage.connections.sources import Dsn, current_dsn
 from queueworker.storage.producers.enqueue import Operation
@@ -39,20 +39,11 @@ def _alias() -> str:
 def _pool_in_place_of_django() -> Pool | None:
     """The pool of `override_database`, unless Django's connection goes to that same database."""
     pool = overriding_pool()
-    if pool and _alias() in connections:
-        own = connections[_alias()]
-        if own.vendor == "postgresql" and own.settings_dict["NAME"] and _place(_dsn_of(own)) == _place(pool.dsn):
-            return None
-    return pool
-
-
-def _place(dsn: Dsn) -> tuple[str, str, str | None]:
-    """The host, port and name of a database. A socket and the loopback addresses all count as localhost."""
-    parameters = parse_dsn(current_dsn(dsn))
-    host = parameters.get("host", "localhost")
-    if host.startswith("/") or host in ("127.0.0.1", "::1"):
-        host = "localhost"
-    return host, parameters.get("port", "5432"), parameters.get("dbname")
+    if not pool or _alias() not in connections:
+        return pool
+    own = connections[_alias()]
+    is_usable = own.vendor == "postgresql" and own.settings_dict["NAME"]
+    return None if is_usable and location(_dsn_of(own)) == location(current_dsn(pool.dsn)) else pool
 
 
 class DjangoReader:

@@ -55,7 +55,7 @@ def enqueued(task: Task, job_id: int, args: Sequence[Any], kwargs: dict[str, Any
 
 
 def running(task: Task, job: Job, args: Sequence[Any], kwargs: dict[str, Any]) -> TaskResult:
-    """From what the job process knows, which is nothing of earlier runs but their number."""
+    """The result of a running task, without a query. Of earlier runs it has only how many there were."""
     now = timezone.now()
     return update(
         enqueued(_as_enqueued(task, job.queue), job.id, args, kwargs),
@@ -110,7 +110,7 @@ def _as_enqueued(task: Task, queue: str, priority: int | None = None) -> Task:
 def _recorded(outcome: str, text: str) -> TaskError:
     if outcome not in _RAISED:
         return TaskError(exception_class_path=_STAND_INS[outcome], traceback=text)
-    # The first line has the class's bare name, and the traceback repeats that line with the module in front.
+    # The first line is like "Timeout: too slow". The traceback repeats it with the module: "shop.Timeout: too slow".
     summary, _, details = text.partition("\n\n")
     name = summary.partition(":")[0]
     modules = re.findall(rf"^[ |]*([\w.<>]+\.)?{re.escape(name)}(?::|$)", details, re.MULTILINE)

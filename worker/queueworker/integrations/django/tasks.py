@@ -20,12 +20,12 @@ from queueworker.integrations.django.connections import DjangoReader
 from queueworker.jobs.context import Release, current_job
 from queueworker.storage.people.browse import NEWEST, get_job
 
-# By import path. Not on the backend, of which Django makes one for each thread.
+# All tasks by import path. This is global, because Django makes a separate backend for each thread.
 _tasks: dict[str, Task] = {}
 
 
 class Backend(BaseTaskBackend):  # type: ignore[misc]
-    """OPTIONS are job options for every task. Under their key "tasks" are those of single tasks, by import path."""
+    """OPTIONS has the job options of all tasks, and OPTIONS["tasks"] those of single tasks, by import path."""
 
     supports_defer = True
     supports_async_task = True
@@ -34,7 +34,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     def validate_task(self, task: Task) -> None:
         super().validate_task(task)
-        # Django calls this as `@task` is applied, and has no other list of its tasks.
+        # Django keeps no list of its tasks, but it calls this whenever `@task` is applied.
         if task.module_path not in _tasks:
             self._define(task)
 
@@ -88,7 +88,7 @@ def _find_task(path: str) -> Task | None:
 
 
 def _as_job(task: Task) -> Callable[..., Any]:
-    """The defaults let a task without arguments have a schedule."""
+    """The job function that runs the task. Its parameters have defaults, because a schedule passes no arguments."""
 
     def run(args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
         result = _start(task, args, kwargs or {})

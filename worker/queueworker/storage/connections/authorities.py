@@ -7,7 +7,7 @@ import os
 import ssl
 from pathlib import Path
 
-# For a Python whose own OpenSSL does not know either: Debian, Ubuntu and Alpine; Red Hat; SUSE; macOS.
+# Tried when Python's own OpenSSL has no bundle either. In order: Debian, Ubuntu and Alpine; Red Hat; SUSE; macOS.
 _BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -20,7 +20,7 @@ def system_authorities(given: dict[str, str]) -> dict[str, str]:
     """The parameters that have to replace the given ones, if any."""
     if given.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) != "system":
         return {}
-    # Anybody can get a certificate from a public authority, so libpq refuses a weaker mode. It is left to do that.
+    # With `system`, libpq refuses a weaker mode, because anybody can get a public certificate. Let it refuse.
     if given.get("sslmode", os.environ.get("PGSSLMODE", "verify-full")) != "verify-full":
         return {}
     if os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}:  # every OpenSSL heeds these

@@ -31,10 +31,10 @@ LOCK_TIMEOUT = "55P03"
 STATEMENT_TIMEOUT = "57014"
 NO_SCHEMA = {"3F000", "42P01", "42883"}
 _BAD_VALUE = "22000"
-# What a prepared statement can give for good once a restore has dropped and made again what it refers to.
+# After a restore has replaced our tables, a prepared statement can fail with these until we reconnect.
 _OUTDATED = {"XX000", "0A000"}
 _DEADLINE = 10.0
-_LARGEST_KEPT_BUFFER = 6 * 2**20  # above any claim of ordinary jobs
+_LARGEST_KEPT_BUFFER = 6 * 2**20  # more than a claim of ordinary jobs needs
 _GRANT_ADVICE = (
     "; run `queueworker migrate` as a role that may, then give this one the grants in docs/operations/upgrades.md"
 )
@@ -43,11 +43,11 @@ _GRANT_ADVICE = (
 class Database:
     """For one caller at a time. Each statement commits on its own, unless inside `transaction()`.
 
-    The server gives up on a lock after half of the `deadline`, and on a statement just before it. None means no limit.
-    With a `lease`, it ends the session when this client has been silent for that long.
+    With a `deadline` of 10 s, the server gives up on a lock after 5 s and on a statement after 9 s, and this client
+    stops waiting after 10 s. None means no limit. With a `lease`, the server ends a session that is silent for so long.
 
     `alone=True` is for a statement that cannot be inside a transaction block, such as VACUUM or a CALL that commits.
-    Behind a pooler it runs with the role's settings, because ours last only as long as a transaction there.
+    Behind a pooler such a statement runs with the role's settings, because there ours are set for each transaction.
     """
 
     def __init__(
@@ -120,7 +120,7 @@ class Database:
         except (psycopg.Error, StatementFailed) as error:
             raise self._explain(error) from error
         except KeyboardInterrupt:
-            if self._session:  # or a migration would go on, with its locks
+            if self._session:  # without a cancel, a migration would go on running and keep its locks
                 with suppress(psycopg.Error):
                     self._session.connection.cancel_safe(timeout=2)
             self.close()
@@ -136,9 +136,9 @@ class Database:
             self._session = None
 
     def _unpack(self, params: Sequence[bytes | None], result: PGresult) -> list[RawRow]:
-        """libpq's buffers grow to the largest message and never shrink. Only closing the connection frees them.
+        """The result's rows. A worker also closes the connection after a very large message.
 
-        That is worth a new connection in a worker, where the memory would be missing for its jobs.
+        libpq's buffers grow to the largest message and never shrink, and a worker needs that memory for its jobs.
         """
         found = raw_rows(result)
         if self._lease and not self.in_transaction:
@@ -152,7 +152,7 @@ class Database:
             "connect_timeout": str(round(min(max(self._deadline or _DEADLINE, 2), 5))),
             "target_session_attrs": "read-write",  # after a failover, pass over the demoted server
         }
-        if self._deadline is None:  # then nothing else notices a server that has vanished
+        if self._deadline is None:  # without a deadline, only keepalives notice a server that has vanished
             defaults |= {"keepalives_idle": "10", "keepalives_interval": "5", "keepalives_count": "4"}
         return defaults | given | system_authorities(given) | {"client_encoding": "UTF8"}
 
@@ -178,7 +178,7 @@ class Database:
         state, message = error.sqlstate, str(error)
         if isinstance(error, psycopg.Error):
             message = message.strip().partition("\n")[0]
-        if isinstance(error, psycopg.DataError):  # a value that psycopg cannot convert, which no reconnect would mend
+        if isinstance(error, psycopg.DataError):  # psycopg cannot convert a value; the connection is fine
             state = _BAD_VALUE
         if not (session := self._session):
             kind = AccessDenied if is_denied(str(error)) else DatabaseUnavailable

@@ -1,9 +1,9 @@
 """The parameters that other drivers and hosting services put into connection strings, in libpq's terms."""
 
-# They tune another driver's pool, caches or timeouts, or choose the application's own schema. One that bears on
-# security is never listed here: it is translated, or refused.
-_OF_NO_CONCERN = {
-    # Prisma and Supabase. A pooler is noticed without being told.
+# These tune another driver's pool, caches or timeouts, or choose the application's own schema. Never list a parameter
+# here that affects security: translate it below, or let it be refused.
+_IGNORED = {
+    # Prisma and Supabase. We detect a pooler ourselves.
     *("pgbouncer", "schema", "connection_limit", "pool_timeout", "socket_timeout", "statement_cache_size"),
     *("max_connection_lifetime", "max_idle_connection_lifetime", "pool_mode", "supa", "workaround", "uselibpqcompat"),
     # JDBC
@@ -35,9 +35,9 @@ _BY_VALUE: dict[tuple[str, str], dict[str, str]] = {
 
 
 def in_libpq_terms(name: str, value: str) -> dict[str, str] | None:
-    """What stands for a parameter of another dialect. None for any other parameter."""
+    """libpq's parameters for another driver's: {} if it can be ignored, and None if it is not one that we know."""
     if (name, value.lower()) in _BY_VALUE:
         return _BY_VALUE[name, value.lower()]
     if name in _RENAMED:
         return {_RENAMED[name]: value}
-    return {} if name in _OF_NO_CONCERN else None
+    return {} if name in _IGNORED else None

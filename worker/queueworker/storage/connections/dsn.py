@@ -1,4 +1,4 @@
-"""Connection strings as people have them, without ever echoing one: it may hold a password."""
+"""Reading connection strings in all common forms. No message may quote one, because it may hold a password."""
 
 import os
 import re
@@ -34,7 +34,7 @@ class _Parameter(NamedTuple):
 
 
 def resolve_dsn(given: Dsn | None) -> Dsn:
-    """What is given, or else what the environment names. A string or a file that cannot be read is refused now."""
+    """The given DSN, or else the environment's. A bad string or file is refused here, before the first connect."""
     path = os.environ.get("QUEUEWORKER_DSN_FILE")
     dsn = given or _in_environment() or (path and DsnFile.at(path))
     if not dsn:
@@ -59,7 +59,7 @@ def export_dsn(given: Dsn | None) -> None:
         os.environ.pop(variable, None)
     if isinstance(dsn, DsnFile):
         os.environ["QUEUEWORKER_DSN_FILE"] = str(dsn.path)
-        os.environ.pop("QUEUEWORKER_DSN", None)  # which would come first
+        os.environ.pop("QUEUEWORKER_DSN", None)  # it would win over the file
     elif isinstance(dsn, str):
         os.environ["QUEUEWORKER_DSN"] = dsn
 
@@ -80,7 +80,7 @@ def parse_dsn(text: str) -> dict[str, str]:
     given = list(_parameters(text))
     own, unknown = [], []
     translated: dict[str, str] = {}
-    after_password = False  # where a space or an & in it would leave its rest
+    after_password = False  # an unescaped space or & would make the password's end look like the next parameter
     for position, (name, value, written) in enumerate(given):
         if (replacement := in_libpq_terms(name, value)) is not None:
             translated |= replacement
@@ -111,7 +111,7 @@ def parse_dsn(text: str) -> dict[str, str]:
 
 
 def promises_a_session(text: str) -> bool:
-    """Whether the string says that its pooler keeps a server connection for each client, which no client can tell."""
+    """Whether the string has pool_mode=session. A client cannot detect that mode, so the user has to state it."""
     return "session" in _pool_modes(_parameters(text.strip()))
 
 
@@ -135,7 +135,7 @@ def _parameters(text: str) -> Iterator[_Parameter]:
 
 
 def _may_be_password(url: re.Match[str], rest: list[_Parameter]) -> bool:
-    """A password in the URL's first part ends at an @, so nothing before one is shown."""
+    """Whether an unknown parameter may be a piece of the password, as `b` is in `postgresql://me:a/?b=c@host`."""
     return ":" in url["place"] and any("@" in parameter.written for parameter in rest)
 
 
@@ -156,9 +156,17 @@ def _is_misread(text: str, parameters: dict[str, str]) -> bool:
 
 
 def location(given: Dsn | None) -> str | None:
-    """Where an app's dsn points. None if it names nothing, or if a function or a file decides at each connect."""
+    """A database's host, port and name, for comparing two DSNs. All names of localhost count as one.
+
+    Returns None if no database is named, or if a function or a file names it anew at each connect.
+    """
     dsn = given or _in_environment()
-    return describe({"port": "5432"} | parse_dsn(dsn)) if isinstance(dsn, str) else None
+    if not isinstance(dsn, str):
+        return None
+    parameters = {"port": "5432"} | parse_dsn(dsn)
+    if (parameters.get("host") or parameters.get("hostaddr")) in (None, "127.0.0.1", "::1"):
+        parameters["host"] = "localhost"
+    return describe(parameters)
 
 
 def describe(parameters: dict[str, str]) -> str:

@@ -16,7 +16,7 @@ PART_VARIABLES = {
 
 
 def with_parts(parameters: dict[str, str], parts: Mapping[str, str]) -> dict[str, str]:
-    """The parameters, and those parts that they lack. Only in a password does surrounding white space count."""
+    """Fill in from `parts` what `parameters` lacks. White space around a part is dropped, except in the password."""
     parts = {name: value if name == "password" else value.strip() for name, value in parts.items()}
     if not re.fullmatch(r"[0-9,]*", parts.get("port", "")):
         raise InvalidSetting("the database's port must be a number")

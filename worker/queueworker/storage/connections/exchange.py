@@ -1,4 +1,4 @@
-"""Waiting for the server's reply, up to a deadline. Keepalives and statement_timeout do not notice a peer that hangs.
+"""Waiting for the server's reply, up to a deadline. Neither keepalives nor statement_timeout notice a frozen server.
 
 An exchange is a generator that sends, and yields whenever it has to wait for the socket. So the same one can be run
 by a thread or by an event loop.
@@ -21,7 +21,7 @@ Exchange = Generator[int, None, T]  # yields the selector events that it waits f
 # select() cannot take descriptors above 1023, except on Windows, which has no poll().
 _Selector: type[selectors.BaseSelector] = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _loop_watches_sockets: dict[type, bool] = {}
-# Far more than we send statements at once. libpq repeats the result of a COPY for ever, if a server starts one.
+# If a server starts a COPY, libpq repeats that result for ever. We never send nearly this many statements at once.
 _MOST_RESULTS = 2000
 
 
@@ -37,7 +37,7 @@ def replies(pgconn: PGconn) -> Exchange[list[PGresult]]:
     failure = None
     try:
         while pgconn.flush():
-            yield EVENT_READ | EVENT_WRITE  # the server may not read on until we have read
+            yield EVENT_READ | EVENT_WRITE  # the server may stop reading until we have read its output
             pgconn.consume_input()
         while True:
             while pgconn.is_busy():
@@ -58,7 +58,7 @@ def replies(pgconn: PGconn) -> Exchange[list[PGresult]]:
             else:
                 raise psycopg.OperationalError("the server sent results that nobody asked for")
     except psycopg.OperationalError:
-        if not failure:  # else the server has said why it hung up
+        if not failure:  # a failure is the server's reason for hanging up, and says more
             raise
     if failure:
         raise failure
@@ -122,7 +122,7 @@ class Waiter:
             while True:
                 if (events := next(exchange)) & EVENT_WRITE:
                     loop.add_writer(self._socket, wake, True)
-                # The timer may have fired in the same turn of the loop as the socket.
+                # Check the clock too: if the timer and the socket fired in one turn of the loop, `ready` may hide it.
                 if (timer and loop.time() >= end) or not await ready:
                     raise StatementFailed(f"no answer within {deadline:g} s")
                 if events & EVENT_WRITE:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-# Also right for a number or a boolean, which PostgreSQL reads as JSON writes them.
+# This also serves for a plain number or boolean, since PostgreSQL reads those in their JSON form.
 raw_json = msgspec.json.Encoder().encode
 
 

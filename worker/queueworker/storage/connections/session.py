@@ -1,7 +1,7 @@
 """One open connection, and how a statement is sent on it so that it runs with our settings.
 
-On a direct connection they are set once. Behind a pooler the server connection is shared with strangers, so they are
-set for each transaction, in the same round trip as its first statement, and nothing outlives the transaction.
+On a direct connection the settings are made once. Behind a pooler, other clients share the server connection. So there
+they are made for each transaction, in the same round trip as its first statement, and they end with it.
 """
 
 import math
@@ -20,7 +20,7 @@ from queueworker.storage.connections.values import Statement
 
 _ROUTINE = re.compile(rb"queueworker\w*\.\w+")
 _BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED"
-# A worker's statements begin with its lease, which other workers read in pg_stat_activity.
+# A worker's statements begin with this comment. Other workers read the length of its lease from pg_stat_activity.
 _LEASE_MARK = b"/* queueworker lease=%ds */ "
 LEASE_MARK_PATTERN = r"^/\* queueworker lease=(\d{1,9})s \*/"
 
@@ -31,9 +31,9 @@ class Terms:
 
     deadline: float | None
     lease: float | None
-    # Not sent when connecting: PgBouncer would leave it on the server connection for clients that have no name.
+    # This is set after connecting. PgBouncer would pass a name from the connect on to later clients that have none.
     application_name: str | None
-    has_own_backend: bool  # even if there is a pooler
+    has_own_backend: bool  # the DSN says pool_mode=session, so a pooler can be treated as a direct connection
 
 
 class Session:
@@ -49,14 +49,17 @@ class Session:
         self._prepared: dict[bytes, bytes] = {}  # names by SQL
         local = session_settings.for_transaction(terms.deadline, self.pgconn.server_version) | self._name
         self._local_settings = _set_config(local, local=True)
-        # Unlike a SELECT these take no snapshot, so what follows can still choose another isolation level.
+        # SET takes no snapshot, unlike a SELECT. So the next statement can still change the isolation level.
         self._preamble = [
             b"SET TRANSACTION ISOLATION LEVEL READ COMMITTED",
             *(f"SET LOCAL {name} = {_as_list(value)}".encode() for name, value in local.items()),
         ]
 
     def set_up(self) -> Exchange[None]:
-        """A pooler makes up the process id that it gives to its client. Then this sets nothing."""
+        """Make our settings for the whole session, unless there is a pooler.
+
+        A pooler gives its client an invented process id, so there the WHERE below is false and nothing is set.
+        """
         terms, pgconn = self._terms, self.pgconn
         settings = session_settings.for_session(terms.deadline, pgconn.server_version, terms.lease) | self._name
         sql = _set_config(settings, local=False)
@@ -132,7 +135,7 @@ class Session:
         return (yield from replies(self.pgconn))[len(self._preamble)]
 
     def _after_separate_preamble(self, sql: bytes) -> Exchange[PGresult]:
-        """The server reads a whole string before it runs any of it, so how to read a backslash must be set earlier."""
+        """Send the settings first. One of them affects backslashes, and the server parses a whole string at once."""
         yield from self._as_it_is(Statement(b"; ".join([b"BEGIN", *self._preamble])))
         try:
             result = yield from self._as_it_is(Statement(sql))

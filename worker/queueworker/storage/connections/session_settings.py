@@ -4,7 +4,7 @@ Durability (`synchronous_commit`) and resources (`work_mem`) are left to the own
 """
 
 _FIXED = {
-    "search_path": "pg_catalog, pg_temp",  # we qualify our own names, and nobody's can stand in for a built-in one
+    "search_path": "pg_catalog, pg_temp",  # we qualify our names, and no user's function can shadow a built-in one
     "standard_conforming_strings": "on",
     "array_nulls": "on",
     "transform_null_equals": "off",
@@ -17,9 +17,9 @@ _IDLE_WITHOUT_DEADLINE = 60.0
 
 
 def for_transaction(deadline: float | None, server_version: int) -> dict[str, str]:
-    """Those that can also be set for a single transaction."""
+    """The settings that can be made for a single transaction, which is all that works behind a pooler."""
     settings = _FIXED | {
-        # Just before the client gives up, so that it learns for certain that nothing was written.
+        # The server gives up just before the client would, so the client knows for certain that nothing was written.
         "statement_timeout": _milliseconds(0.9 * (deadline or 0)),
         "lock_timeout": _milliseconds(0.5 * (deadline or 0)),
         # A client that freezes must not keep its locks and its snapshot.
@@ -33,7 +33,7 @@ def for_transaction(deadline: float | None, server_version: int) -> dict[str, st
 def for_session(deadline: float | None, server_version: int, lease: float | None) -> dict[str, str]:
     """With a `lease`, the server ends the session once its client has been silent for that long."""
     settings = for_transaction(deadline, server_version) | {"default_transaction_isolation": "read committed"}
-    if server_version >= 14_00_00:  # an older server is turned away later, in plain words
+    if server_version >= 14_00_00:  # an older server must get as far as our message that it is too old
         settings["idle_session_timeout"] = _milliseconds(lease or 0)
     if lease:  # a backend that is blocked in a write heeds none of the other timeouts
         settings["tcp_user_timeout"] = _milliseconds(lease)

@@ -8,9 +8,9 @@ from queueworker.storage.connections.database import Database
 
 @contextmanager
 def one_snapshot(database: Database) -> Iterator[None]:
-    """Make the figures add up, and pin the plans: on statistics of an empty queue the planner scans the table.
+    """Read everything in the block from one snapshot, so that the figures add up. A nested block joins the outer one.
 
-    Inside another such block, this joins it.
+    It also forces index scans. With statistics from when the queue was empty, the planner would read the whole table.
     """
     if database.in_transaction:
         yield

@@ -1,4 +1,4 @@
-"""Where a connection string comes from: it is given, or a function or a file gives the current one at each connect."""
+"""Where a connection string comes from: a fixed string, or a function or a file that is read at each connect."""
 
 import traceback
 from collections.abc import Callable
@@ -13,7 +13,7 @@ _LARGEST_FILE = 64 * 1024
 
 
 class NoDsn(InvalidSetting):
-    """The file or the function gave no connection string. It may at the next try."""
+    """The file or the function gave no connection string. The next try may work."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class DsnFile:
 
     @classmethod
     def at(cls, path: str) -> "DsnFile":
-        """Links are followed at each read: Kubernetes updates a mounted Secret by changing one."""
+        """Symbolic links are not resolved here, because Kubernetes updates a mounted Secret by changing a link."""
         return cls(Path(path).absolute())
 
     def __call__(self) -> str:
@@ -51,7 +51,7 @@ def current_dsn(dsn: Dsn) -> str:
     except NoDsn:
         raise
     except (Exception, SystemExit) as error:
-        # Neither the exception's message nor the exception as a cause: it may quote a password.
+        # The exception may quote a password, so show neither its message nor itself as the cause.
         frames = traceback.extract_tb(error.__traceback__)
         frame = frames[min(1, len(frames) - 1)]
         raise NoDsn(f"the dsn function raised {type(error).__name__} at {frame.filename}:{frame.lineno}") from None

@@ -1,7 +1,7 @@
 """Python values to a statement's parameters, and a result to rows, by psycopg's adapters.
 
-The adapters are not shown the connection. Behind a pooler it reports the role's DateStyle, and not the one that our
-transaction ran with.
+The adapters are not given the connection, because they would read its DateStyle. Behind a pooler that is the role's
+DateStyle, and not the one that our transaction ran with.
 """
 
 import re
