@@ -7,6 +7,8 @@ from queueworker import App, batch, chain
 from queueworker.errors import NotFound
 from queueworker.rules.job import Limit, Outcome, Policy, Run
 from queueworker.rules.transitions import decide
+from queueworker.storage.connections.snapshot import one_snapshot
+from queueworker.storage.people.waits import waits
 from queueworker.storage.workers.results import Results, record
 from tests.features.puppet import Puppet
 
@@ -131,6 +133,8 @@ def test_a_job_that_an_open_transaction_holds_says_so_until_that_ends(app, datab
         sync.options(connection=connection).enqueue()
         assert worker.claim() == []
         assert said(app, job).startswith("transaction: An open transaction has enqueued a duplicate of it.")
+        with one_snapshot(database):  # read-only, as on a standby, so it cannot try the lock
+            assert not waits(database, [job.id])[0].in_transaction
 
     assert said(app, job).startswith("busy: ")
     assert [claimed.id for claimed in worker.claim()] == [job.id]

@@ -72,7 +72,7 @@ class Reader:
 
     def _read(self, database: Database, pools: Mapping[Subscription, Consumer]) -> dict[Subscription, Figures]:
         queues = _queues(pools.values())
-        with one_snapshot(database):  # or a job that is claimed meanwhile would count as both waiting and running
+        with one_snapshot(database):  # so that a job which is claimed meanwhile is not counted twice
             stats = queue_stats(database, queues)
             workloads = demand.workloads(database)
             demands = demand.queue_demand(database, queues)

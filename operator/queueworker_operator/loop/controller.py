@@ -127,7 +127,7 @@ class Controller:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_reading.wait(), FIRST_READING_TIMEOUT)
             if self.reading is None and "conditions" in pool.status:
-                return RETRY_INTERVAL  # or a restarted operator would report working pools as not ready
+                return RETRY_INTERVAL  # otherwise a restarted operator would report working pools as not ready
         seen = Observation(self.desired_pods, deployment, pods, problem, self.reading, self.settler.last_oom)
         return await self._show(pool, seen)
 
@@ -137,9 +137,10 @@ class Controller:
         return await self._show(pool, Observation(size, deployment, (), problem, None, self.settler.last_oom, delay))
 
     async def _review_pods(self, pool: Pool, deployment: Manifest) -> list[Manifest]:
-        """Remove spent pods, and return the rest. To save requests, a steady pool's pods are not listed.
+        """Remove spent pods, and return the rest.
 
-        A new death ends that: a Deployment that has replaced an evicted pod looks complete, with the pod still there.
+        To save requests, a steady pool's pods are listed only after a death. A Deployment that has replaced an evicted
+        pod looks steady, although that pod is still there.
         """
         settled = self.settler.settled
         is_steady = is_rolled_out(deployment, self.desired_pods) and not pool.spec.paused

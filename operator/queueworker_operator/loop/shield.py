@@ -13,9 +13,8 @@ log = logging.getLogger(__name__)
 class Shield:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._shielded: frozenset[str] | None = (
-            None  # None until the first look: a previous leader may have marked pods
-        )
+        # None until the first update, because a previous leader may have marked pods.
+        self._shielded: frozenset[str] | None = None
 
     def is_outdated(self, reading: Reading | None) -> bool:
         """While the database cannot be read, the pods stay as they are."""

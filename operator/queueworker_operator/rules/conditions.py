@@ -82,7 +82,7 @@ def ready_condition(status: Manifest) -> Manifest:
 
 
 def is_rolled_out(deployment: Manifest, desired_pods: int) -> bool:
-    # A new Deployment of zero pods has nothing to roll out. Do not wait for Kubernetes, which sees to a few a second.
+    # A new Deployment of zero pods has nothing to roll out. Kubernetes confirms only a few a second, so do not wait.
     if desired_pods == 0 and deployment.get("metadata", {}).get("generation") == 1:
         return True
     status = deployment.get("status", {})

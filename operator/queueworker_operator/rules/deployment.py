@@ -98,7 +98,7 @@ def _is_well_formed(pod: Manifest) -> bool:
 
 
 def _declare_scratch_space(annotations: dict[str, str], volumes: list[Manifest]) -> None:
-    """The cluster autoscaler keeps the node of a pod that has an emptyDir, unless the pod says that it can go."""
+    """The cluster autoscaler keeps the node of a pod that has an emptyDir, unless this annotation lists that volume."""
     if any(volume.get("name") == SCRATCH_VOLUME and "emptyDir" in volume for volume in volumes):
         names = {SCRATCH_VOLUME, *annotations.get(SAFE_TO_EVICT, "").split(",")} - {""}
         annotations[SAFE_TO_EVICT] = ",".join(sorted(names))

@@ -28,7 +28,7 @@ def readability(pool: Pool, reading: Reading | None) -> tuple[bool | None, str, 
 
 
 def database_fault(pool: Pool, reading: Reading | None, pods: Sequence[Manifest], now: datetime) -> Problem | None:
-    """The problem, if it makes the pool not Ready: always with autoscaling, or else if workers are cut off too."""
+    """An unreadable database makes an autoscaled pool not Ready. A fixed pool stays Ready while its workers work."""
     if not isinstance(reading, Problem) or reading.reason == SCHEMA_NOT_READY:
         return None
     if scaling_of(pool.spec).is_autoscaled:
