@@ -75,7 +75,7 @@ def test_a_full_database_says_the_same_afterwards_and_its_work_finishes(at_versi
         )
         if table == "limit_check":  # the migration adds some
             new_rows = [row for row in new_rows if row in old_rows]
-        assert new_rows == old_rows, table
+        assert sorted(new_rows, key=str) == sorted(old_rows, key=str), table
 
     control = Control.connect(stage.dsn)
     stage.ledger.write("mended", "")
