@@ -58,7 +58,7 @@ def first_flaw(value: object, encoded: bytes, path: str) -> str | None:
         flaw = HOLDS_NUL if holds_nul(encoded) else None
         for raw in raws_in(value):
             flaw = flaw or raw_flaw(raw)
-        if flaw or (b"null" in encoded and _may_hold_nan(value, encoded)):
+        if flaw or (encoded.find(b"null") >= 0 and _may_hold_nan(value, encoded)):
             return next(changes(value, None, path), flaw and f"a value {flaw}")
     except RecursionError:
         return "a value is nested too deeply"

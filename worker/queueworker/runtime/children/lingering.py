@@ -1,9 +1,9 @@
 """Stopped jobs whose own code has ended, while something that they have started may still be running."""
 
 import asyncio
-from collections.abc import Callable
 
 from queueworker.runtime.children import offshoots, subprocesses
+from queueworker.runtime.children.announcer import jobs_with_tasks
 from queueworker.runtime.ipc.channel import Channel
 from queueworker.runtime.ipc.messages import Gone
 
@@ -13,9 +13,8 @@ _LOOK_EVERY = 0.1
 class Lingering:
     """It runs on the event loop. When the process has no other job, the supervisor ends these runs by dismissing it."""
 
-    def __init__(self, channel: Channel, jobs_with_tasks: Callable[[], set[int]]) -> None:
+    def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._jobs_with_tasks = jobs_with_tasks
         self._began: dict[int, int] = {}  # by job id
 
     def add(self, job_id: int, began: int) -> None:
@@ -26,7 +25,7 @@ class Lingering:
     def _look(self) -> None:
         kill_subprocesses(*self._began)
         # Subprocesses come last, since all the others can start one before they end.
-        if quiet := self._began.keys() - self._jobs_with_tasks() - offshoots.jobs_with_work():
+        if quiet := self._began.keys() - jobs_with_tasks() - offshoots.jobs_with_work():
             pids, known = list(subprocesses.living()), offshoots.jobs_by_pid()
             for job_id in quiet:
                 # One that no job is known to have started may be this job's, unless it is older.

@@ -81,6 +81,7 @@ class Reporter:
     def send(self, report: Report) -> None:
         if not isinstance(report, tuple):
             self.channel.send(report)
-        elif not self.board.add_success(*report):
-            job_id, started, ended, json = report
+            return
+        job_id, started, ended, json = report
+        if not self.board.add_success(job_id, started, ended, json):
             self.channel.send(Returned(job_id, started, ended, (json.decode(), None)))

@@ -4,23 +4,22 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Coroutine, Generator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from time import monotonic_ns
-from typing import Any
 
 from queueworker.jobs.context import Job, running
 from queueworker.rules.job import Outcome, Run
 from queueworker.runtime.children import offshoots, stack_dumps, stopping, subprocesses
+from queueworker.runtime.children.announcer import Announced, Announcer
 from queueworker.runtime.children.event_loop import has_unfinished_tasks, process_loop, run_to_its_end
 from queueworker.runtime.children.failures import log
 from queueworker.runtime.children.lingering import Lingering, kill_subprocesses
 from queueworker.runtime.children.reporter import Report, Reporter
 from queueworker.runtime.children.runners import Runner
 from queueworker.runtime.children.surroundings import Surroundings
-from queueworker.runtime.ipc.board import JOB
 from queueworker.runtime.ipc.messages import BeganLate, Ended, Handover, Nudge, StopJob, Stopped, Stopping
 
 # Jobs that end within this many seconds of each other share one wake-up of the supervisor.
@@ -32,6 +31,7 @@ _NEVER_BEGAN = Run(Outcome.NOT_STARTED, "It was still waiting for a thread or fo
 @dataclass(slots=True)
 class _Seat:
     job: Job
+    runner: Runner
     context: contextvars.Context
     handed_over: int
     task: asyncio.Task[None] | None = None  # of an async job
@@ -53,28 +53,27 @@ class Seats:
         self._threads = self._in_threads = 0
         self._for_threads: SimpleQueue[_Seat] = SimpleQueue()
         self._next: Handover | None = None
-        self._lingering = Lingering(self._channel, _jobs_with_tasks)
-        # Where tasks announce their job. One that a job has left behind must not hide a later job that runs in turn.
-        self.words = self._unread_words = memoryview(bytearray(8 * (JOB + 1))).cast("q")
+        self._lingering = Lingering(self._channel)
+        self._announcer = Announcer(reporter.board)
 
     def run(self, first: Handover) -> Handover | None:
         """Run these, and all that are handed over meanwhile. Returns a handover that is not shared, if one came."""
         self._loop, self._next, self._any_failed = process_loop(), None, False
         stack_dumps.show_one_thread()
         offshoots.watch()
-        self._loop.set_task_factory(self._make_task)
+        self._announcer.start(self._loop)
         self._loop.add_reader(self._channel.socket, self._receive)
         self._start_threads(self._seat(first))
         self._loop.call_soon(self._receive)  # more may be in the channel's buffer already
-        self._is_running, self.words = True, self._reporter.board.words
+        self._is_running = True
         while True:
             with suppress(SystemExit, stopping.JobStopped):  # from a task or a callback that a job started
                 self._loop.run_forever()
             if not self._is_busy():
                 break
-        self._is_running, self.words = False, self._unread_words
+        self._is_running = False
         self._loop.remove_reader(self._channel.socket)
-        self._loop.set_task_factory(None)
+        self._announcer.stop(self._loop)
         self._restart |= not self._surroundings.restore() or (self._any_failed and has_unfinished_tasks())
         self._channel.send(Nudge(handover_done=False, restart=self._restart))
         return self._next
@@ -108,23 +107,25 @@ class Seats:
                 self._leave(seat, Ended(job.id, _NEVER_BEGAN))
             elif not (job._over or job._stopped):
                 self._channel.send(Stopping(job.id, stopping.stop(job, seat.task)))
-                grace = self._runners[job.name].kind.policy.timeout_grace
+                grace = seat.runner.kind.policy.timeout_grace
                 self._loop.call_later(grace, _kill_subprocesses, seat)  # it may be waiting for one
 
     def _seat(self, handover: Handover) -> list[_Seat]:
         """Returns those that need a thread."""
-        plain = []
-        while handover.jobs:  # emptied, so that no job's arguments outlive it
-            job, context = Job(handover.jobs.pop(0), self._reporter), self._surroundings.new_context()
+        seats, plain = {}, []
+        for claimed in handover.jobs:
+            job, context = Job(claimed, self._reporter), self._surroundings.new_context()
             context.run(running.set, job)
-            seat = _Seat(job, context, handover.sent)
-            if self._runners[job.name].kind.is_async:
-                seat.task = context.run(self._loop.create_task, self._run_task(seat))
+            seats[claimed.id] = seat = _Seat(job, self._runners[claimed.name], context, handover.sent)
+            if seat.runner.kind.is_async:
+                steps = Announced(self._run_task(seat), claimed.id, self._announcer)
+                seat.task = asyncio.Task(steps, loop=self._loop, context=context)
             else:
                 plain.append(seat)
-            with self._lock:
-                self._seats[job.id] = seat
-                self._in_threads += not seat.task
+        handover.jobs.clear()  # so that no job's arguments outlive it
+        with self._lock:
+            self._seats |= seats
+            self._in_threads += len(plain)
         return plain
 
     def _start_threads(self, seats: list[_Seat]) -> None:
@@ -156,7 +157,7 @@ class Seats:
         job = seat.job
         try:
             try:
-                value = await run_to_its_end(self._runners[job.name].run, job)
+                value = await run_to_its_end(seat.runner.run, job)
             finally:
                 job._over = True
         except BaseException as error:
@@ -174,7 +175,7 @@ class Seats:
         asyncio.set_event_loop(None)  # the last job here may have closed its own
         job, context, seat.thread_id = seat.job, seat.context, threading.get_native_id()
         try:
-            value = context.run(stopping.run_in_thread, job, self._runners[job.name].run, job)
+            value = context.run(stopping.run_in_thread, job, seat.runner.run, job)
         except BaseException as error:
             context.run(self._end, seat, None, error)
         else:
@@ -193,10 +194,10 @@ class Seats:
         self._reporter.send(report)
         if isinstance(report, Stopped):
             self._loop.call_soon_threadsafe(self._lingering.add, seat.job.id, seat.began)
-        del self._seats[seat.job.id]
+        del self._seats[seat.job._claimed.id]
         self._in_threads -= not seat.task
         seat.task = None  # the traceback of a cancelled one leads back here, which would keep the job's arguments
-        self._restart |= seat.job._restart or not self._surroundings.are_usable()
+        self._restart |= seat.job._restart
         if not self._seats:
             self._loop.call_soon_threadsafe(self._stop_if_idle)
         elif not self._nudge_is_due:
@@ -211,11 +212,8 @@ class Seats:
 
     def _nudge(self) -> None:
         self._nudge_is_due = False
-        self._channel.send(Nudge(handover_done=False, restart=self._restart))
-
-    def _make_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
-        job = running.get(None)
-        return asyncio.Task(_Announced(coroutine, job.id if job else 0, self), loop=loop, **options)
+        restart = self._restart or not self._surroundings.are_usable()
+        self._channel.send(Nudge(handover_done=False, restart=restart))
 
 
 def _kill_subprocesses(seat: _Seat) -> None:
@@ -224,39 +222,3 @@ def _kill_subprocesses(seat: _Seat) -> None:
         kill_subprocesses(seat.job.id)
         if thread_id:
             subprocesses.kill_with_descendants(subprocesses.of_thread(thread_id, seat.began))
-
-
-def _jobs_with_tasks() -> set[int]:
-    return {each.job_id for task in asyncio.all_tasks() if isinstance(each := task.get_coro(), _Announced)}
-
-
-class _Announced(Coroutine[Any, Any, Any]):
-    """Puts a job on the board for each step of its tasks, so that a blocked loop or a crash has a culprit."""
-
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], job_id: int, seats: Seats) -> None:
-        self._coroutine = coroutine
-        self.job_id = job_id
-        self._seats = seats
-
-    def send(self, value: Any) -> Any:
-        return self._step(self._coroutine.send, value)
-
-    def throw(self, error: Any, *_: Any) -> Any:
-        return self._step(self._coroutine.throw, error)
-
-    def _step(self, resume: Callable[[Any], Any], value: Any) -> Any:
-        words = self._seats.words
-        outer, words[JOB] = words[JOB], self.job_id
-        try:
-            return resume(value)
-        finally:
-            words[JOB] = outer
-
-    def close(self) -> None:
-        self._coroutine.close()
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        return self._coroutine.__await__()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._coroutine, name)  # cr_frame and the like, which anyio and debuggers read

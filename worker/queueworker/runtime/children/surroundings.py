@@ -20,7 +20,7 @@ _TELLING_EVENTS = ("os.chdir", "socket.__new__")
 
 class Surroundings:
     def __init__(self) -> None:
-        self._context = contextvars.copy_context()
+        self._context = _current_context()
         self._renewals = _renewals(self._context)
         self._directory = os.open(".", os.O_PATH)
         self._variables: dict[str, str | None] = {}  # the first value of each that a job has changed
@@ -85,6 +85,15 @@ class Surroundings:
 def _is_importing() -> bool:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return any(frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__" for frame in frames)
+
+
+def _current_context() -> contextvars.Context:
+    """Without `decimal`'s settings while they are the defaults, which a job that needs them gets anew anyway."""
+    context, defaults = contextvars.Context(), repr(decimal.Context())
+    for variable, value in contextvars.copy_context().items():
+        if not (type(value) is decimal.Context and repr(value) == defaults):
+            context.run(variable.set, value)
+    return context
 
 
 def _renewals(context: contextvars.Context) -> list[Callable[[], None]]:

@@ -5,6 +5,7 @@ and success as it happens for next to nothing, and its death never repeats a job
 """
 
 import mmap
+import struct
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,9 +19,12 @@ STOPPING = 3  # 1 once the worker has begun to shut down
 STOP = 4  # the job that the stop signal is meant for
 _SUCCESSES = 5  # how many the process has added
 _TEXT_FREED = 6  # the position up to which the process may overwrite the text
-_ENTRIES = 7  # a ring with four words for each success: id, started, ended, and the position after its return value
+_WORDS = 7
 
-# The supervisor never has more jobs than this out with one process, so the ring of entries cannot overflow.
+# One ring has an entry for each success: id, started, ended, and the position in the text after its return value.
+_ENTRY = struct.Struct("=4q")
+_ENTRY_BYTES = _ENTRY.size
+# The supervisor never has more jobs than this out with one process, so that ring cannot overflow.
 _MOST_ENTRIES = MAX_CLAIM
 # The text is a second ring, which holds the return values end to end. A position in it only ever grows.
 _TEXT_BYTES = 128 * 1024
@@ -41,9 +45,9 @@ class Board:
     """
 
     def __init__(self) -> None:
-        self.words = memoryview(mmap.mmap(-1, 8 * (_ENTRIES + 4 * _MOST_ENTRIES))).cast("q")
-        self._entries = self.words[_ENTRIES:].cast("B")
-        self._text = memoryview(mmap.mmap(-1, _TEXT_BYTES))
+        self.words = memoryview(mmap.mmap(-1, 8 * _WORDS)).cast("q")
+        self._entries = mmap.mmap(-1, _ENTRY_BYTES * _MOST_ENTRIES)
+        self._text = mmap.mmap(-1, _TEXT_BYTES)
         self._taken = 0
         self._text_taken = self._text_written = _FIRST_POSITION
 
@@ -62,11 +66,8 @@ class Board:
             _write(self._text, self._text_written, value)
             self._text_written = end
         count = words[_SUCCESSES]
-        at = _ENTRIES + 4 * (count % _MOST_ENTRIES)
-        words[at] = job_id
-        words[at + 1] = started
-        words[at + 2] = ended
-        words[at + 3] = self._text_written
+        at = _ENTRY_BYTES * (count % _MOST_ENTRIES)
+        _ENTRY.pack_into(self._entries, at, job_id, started, ended, self._text_written)
         words[_SUCCESSES] = count + 1
         return True
 
@@ -75,7 +76,7 @@ class Board:
         self.words[_TEXT_FREED] = self._text_taken  # one call late, so that our zeroes cannot land on new text
         if (added := self.words[_SUCCESSES]) == self._taken:
             return None
-        entries = _read(self._entries, 32 * self._taken, 32 * added)
+        entries = _read(self._entries, _ENTRY_BYTES * self._taken, _ENTRY_BYTES * added)
         words = memoryview(entries).cast("q").tolist()
         if 0 in words:
             return None
@@ -83,7 +84,7 @@ class Board:
         text = _read(self._text, first, words[-1])
         if 0 in text:
             return None
-        _write(self._entries, 32 * self._taken, bytes(len(entries)))
+        _write(self._entries, _ENTRY_BYTES * self._taken, bytes(len(entries)))
         _write(self._text, first, bytes(len(text)))
         if text:
             values = [text[start - first : end - first].decode() for start, end in pairwise([first, *words[3::4]])]
@@ -93,15 +94,17 @@ class Board:
         return Successes(words[0::4], words[1::4], words[2::4], values)
 
 
-def _write(ring: memoryview, position: int, data: bytes) -> None:
-    at = position % len(ring)
-    if len(data) <= (room := len(ring) - at):
-        ring[at : at + len(data)] = data
+def _write(ring: mmap.mmap, position: int, data: bytes) -> None:
+    size = len(ring)
+    at = position % size
+    if (end := at + len(data)) <= size:
+        ring[at:end] = data
     else:
-        ring[at:], ring[: len(data) - room] = data[:room], data[room:]
+        room = size - at
+        ring[at:], ring[: end - size] = data[:room], data[room:]
 
 
-def _read(ring: memoryview, start: int, end: int) -> bytes:
+def _read(ring: mmap.mmap, start: int, end: int) -> bytes:
     at = start % len(ring)
-    before_the_wrap = bytes(ring[at : at + end - start])
+    before_the_wrap = ring[at : at + end - start]
     return before_the_wrap + ring[: end - start - len(before_the_wrap)]

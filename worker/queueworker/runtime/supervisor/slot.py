@@ -3,7 +3,7 @@
 import math
 import os
 import signal
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
@@ -76,9 +76,8 @@ class Slot:
         self.jobs_run = self.handed_at = 0
         self.in_turn = False
         self.shared_since: dict[int, int] = {}  # when each job that shares the process started
-        self.shared_as: dict[int, Mode] = {}
+        self.seated: dict[Mode, set[int]] = {"thread": set(), "task": set()}  # the ids of those jobs
         self.shortest_timeout = math.inf  # that the call of any such job has given
-        self.seats_taken = Counter[Mode]()
         self.stops: dict[int, Stop] = {}
         self.peaks: dict[int, int] = {}
         self.progress: dict[int, Progress] = {}
@@ -106,6 +105,10 @@ class Slot:
         return self.in_turn and self._start_by is not None
 
     @property
+    def seats_taken(self) -> dict[Mode, int]:
+        return {mode: len(ids) for mode, ids in self.seated.items()}
+
+    @property
     def executing(self) -> ClaimedJob | None:
         """The job whose code the process's main thread is in right now."""
         return self.jobs.get(self._board.words[JOB])
@@ -124,9 +127,9 @@ class Slot:
 
     def hand_shared(self, jobs: list[ClaimedJob], mode: Mode) -> None:
         self._hand(jobs, shared=True)
-        self.seats_taken[mode] += len(jobs)
+        self.seated[mode].update([job.id for job in jobs])
         for job in jobs:
-            self.shared_since[job.id], self.shared_as[job.id] = self.handed_at, mode
+            self.shared_since[job.id] = self.handed_at
             if job.meta and (timeout := own_timeout(job)):
                 self.shortest_timeout = min(self.shortest_timeout, timeout)
             job.args = b""  # it will not come back, and they may be megabytes
@@ -281,7 +284,8 @@ class Slot:
         if self.shared_since:
             for job_id in ids:
                 del self.shared_since[job_id]
-                self.seats_taken[self.shared_as.pop(job_id)] -= 1
+            for seated in self.seated.values():
+                seated.difference_update(ids)
         return jobs
 
     def _give_back(self, keep: tuple[int, ...] = ()) -> None:

@@ -64,7 +64,7 @@ class Timeouts:
             return
         self._processes.retire(slot)
         running = [job.id for job, _ in slot.running() if job.id not in lingering]
-        in_threads = [job_id for job_id in running if slot.shared_as.get(job_id) == "thread"]
+        in_threads = [job_id for job_id in running if job_id in slot.seated["thread"]]
         if stopping.must_kill(stops, running, in_threads, executing, now):
             slot.kill(lambda job: stopping.after_kill(stops, running, job.id))
 
