@@ -26,7 +26,7 @@ _JSON_LIKE = (*_PLAIN, tuple, Mapping)
 
 
 def encode_without_annotations(job_name: str, values: dict[str, object]) -> bytes:
-    """With every check that can be made without the job's code."""
+    """For a producer that has only the job's name. It makes every check that needs no annotations."""
     encoded = encode_arguments(job_name, values)
     if flaw := first_flaw(values, encoded, ""):
         raise refusal(job_name, flaw)
@@ -53,7 +53,10 @@ def refusal(job_name: str, problem: str) -> InvalidArguments:
 
 
 def first_flaw(value: object, encoded: bytes, path: str) -> str | None:
-    """What JSON or PostgreSQL cannot hold. The slow walk that names it runs only when a quick look finds cause."""
+    """Names the first thing in the value that JSON or PostgreSQL cannot hold, such as NaN or a NUL character.
+
+    Walking through a value is slow, so that is done only after a quick check has found something.
+    """
     try:
         flaw = HOLDS_NUL if holds_nul(encoded) else None
         for raw in raws_in(value):

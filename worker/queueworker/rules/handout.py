@@ -53,15 +53,15 @@ class Room(NamedTuple):
 class Speed(NamedTuple):
     """What the worker has lately seen of its quick jobs."""
 
-    ahead: int  # how many of them a process gets through within the horizon
+    ahead: int  # how many of them a process gets through in 80 ms
     largest_claim: int
-    # They have waited much longer than run times explain, as when CPU is short. Then each claim is handed out whole
-    # and at once, or most of it would have to go back.
+    # Claimed jobs have lately waited over 120 ms for a process, as happens when CPU is short. The worker then claims
+    # only for free processes, because jobs claimed further ahead would time out and go back to the queue.
     lagging: bool = False
 
 
 def shape_of(processes: int, threads: int, tasks: int, max_jobs: int, kinds: Collection[JobKind]) -> Shape:
-    """A setting for a kind of job that the app does not have changes nothing."""
+    """`threads` counts only if the app has a plain job, and `tasks` only if it has an async one."""
     seats: dict[Mode, int] = {}
     if threads > 1 and not all(kind.is_async for kind in kinds):
         seats["thread"] = threads
@@ -74,12 +74,13 @@ def mode_of(kind: JobKind, shape: Shape, is_quick: bool) -> Mode:
     policy = kind.policy
     if policy.alone:
         return "alone"
-    if policy.at_most_once or kind.restart_after:  # it must not be killed with a neighbour, or leave one a bad process
+    # A neighbour's crash would fail an at_most_once job, and a restart_after job spoils the process for its neighbours.
+    if policy.at_most_once or kind.restart_after:
         return "single"
     if shape.seats:
         shared: Mode = "task" if kind.is_async else "thread"
         return shared if shared in shape.seats else "single"
-    # The claim frees a key that is unique until started.
+    # The claim frees the key of a job that is unique until started, so that job has to start at once.
     return "prefetch" if is_quick and not policy.unique_until_started else "single"
 
 
@@ -98,13 +99,13 @@ def demand(
     if shape.seats:
         seats = {mode: max(0, _free_seats(shape, processes, mode) - unassigned.get(mode, 0)) for mode in shape.seats}
         total = 0 if unassigned.get("single") else sum(seats.values())
-        # If no process is free, one can make way. Else a job that needs a whole one would block its queue.
+        # Count a process that could be replaced as free, or a job that needs a whole one would block its queue.
         whole = len(free) or int(can_add_process and not in_hand and to_make_way(shape, processes) is not None)
         return Room(min(total, speed.largest_claim), min(whole, total), seats.get("thread", 0), seats.get("task", 0))
     if speed.lagging:
         wanted = sum(min(speed.ahead, jobs_left(shape, process)) for process in free)
     else:
-        # A process that has been at its handover for long is in a slow job, and lining up more for it is no use.
+        # A process that got its handover more than 80 ms ago is in a slow job, so nothing is lined up for it.
         lately = now - HORIZON * 1e9
         slowed = sum(p.in_turn and not (p.prefetching and p.handed_at > lately) for p in processes)
         ahead = min(max(shape.processes - slowed, 0) * speed.ahead, 2 * speed.largest_claim)
@@ -147,13 +148,13 @@ def is_free(process: Process) -> bool:
 
 
 def jobs_left(shape: Shape, process: Process) -> int:
-    """Before max-jobs. A process that is already past it is waiting for a successor, and takes any number."""
+    """How many more jobs max-jobs allows. A process that is past it takes any number, until a successor has room."""
     left = shape.max_jobs - process.jobs_run - len(process.jobs)
     return left if left > 0 else MAX_CLAIM
 
 
 def _free_seats(shape: Shape, processes: Sequence[Process], mode: Mode) -> int:
-    """In the whole worker, where retiring processes count too. A job with a process to itself takes all its seats."""
+    """In the whole worker. Jobs in retiring processes take seats too, and a job with a process to itself takes all."""
     each = shape.seats[mode]
     taken = sum(each if process.in_turn else process.seats_taken.get(mode, 0) for process in processes)
     usable = sum(each - p.seats_taken.get(mode, 0) for p in processes if p.is_open and not p.in_turn)

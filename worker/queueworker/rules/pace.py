@@ -3,37 +3,37 @@
 import math
 from collections.abc import Sequence
 
-# Work that a process may have lined up, in seconds. It hides a claim's round trip, and is far enough below
-# MAX_WAIT that jobs seldom have to go back.
+# A process may have 80 ms of work lined up, so that it stays busy while the next claim is on its way.
+# That is far enough below MAX_WAIT that jobs seldom have to go back.
 HORIZON = 0.08
 # A job that has waited this long in a worker goes back to the queue, where an idle process can take it.
 MAX_WAIT = 0.25
 MAX_CLAIM = 2000
 
-# Run times leave out forks and the wait for a processor, which on a crowded node are most of a very quick job.
-# So a claim is larger than this only as far as the worker has been seen to get within the horizon.
+# Claim at most 1,000 jobs, unless this worker really finished more than that in the last 80 ms. Run times alone
+# promise too much: they leave out forks and the wait for a processor, which can be most of a very quick job.
 _UNPROVEN_CLAIM = 1000
-_MEMORY = 0.75  # the weight that an estimate keeps when one more run is seen
+_KEPT_PER_RUN = 0.75  # each new run makes up a quarter of an estimate
 
 
 class Pace:
     def __init__(self) -> None:
         self._by_name: dict[str, float] = {}
         self._of_quick_jobs = HORIZON
-        self._runs_lately = 0.0  # within about one horizon
+        self._runs_lately = 0.0  # in about the last 80 ms
         self._observed_at = 0
 
     def observe(self, name: str, nanoseconds: Sequence[int], now: int) -> None:
         self._runs_lately = self._runs_lately * math.exp((self._observed_at - now) / 1e9 / HORIZON) + len(nanoseconds)
         self._observed_at = now
         mean = sum(nanoseconds) / len(nanoseconds) / 1e9
-        kept = _MEMORY ** len(nanoseconds)
+        kept = _KEPT_PER_RUN ** len(nanoseconds)
         self._by_name[name] = kept * self._by_name.get(name, mean) + (1 - kept) * mean
         if self.is_quick(name):
             self._of_quick_jobs = kept * self._of_quick_jobs + (1 - kept) * mean
 
     def is_quick(self, name: str) -> bool:
-        """Whether jobs of this name may wait behind each other. Not until one has been seen to run."""
+        """Whether jobs of this name take under 80 ms, and so may wait behind each other. False until one has run."""
         return self._by_name.get(name, HORIZON) < HORIZON
 
     @property

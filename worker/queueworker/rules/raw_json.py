@@ -80,7 +80,7 @@ def _is_too_deep(json: bytes) -> bool:
 
 
 def _check_number(text: str) -> None:
-    """Too large is more than a float holds. Python reads too small as 0.0, but PostgreSQL refuses it."""
+    """Refuses 1e999, which no float holds, and 1e-99999, which Python reads as 0.0 but PostgreSQL refuses."""
     digits, _, exponent = text.lower().partition("e")
     decimals = len(digits.partition(".")[2]) - int(exponent or 0)
     if abs(decimals) > _MAX_DECIMALS or math.isinf(float(text)):

@@ -17,6 +17,9 @@ def worn_by(lived: Life, limit: Life) -> str | None:
 
 
 def needs_successor(lived: Life, limit: Life, start_seconds: float) -> bool:
-    """Whether a process that goes on at its rate will be worn by the time that a new one has started."""
+    """Whether the process will be worn by the time that a new one is ready.
+
+    If a start takes 0.1 s and the process runs 2,000 jobs a second, that is 200 jobs before its limit.
+    """
     rate = lived.jobs / max(lived.seconds, start_seconds, 1e-9)
     return worn_by(Life(lived.jobs + int(rate * start_seconds), lived.seconds + start_seconds), limit) is not None

@@ -37,7 +37,7 @@ def never_wait() -> None:
 
 
 def spared_loggers() -> list[str]:
-    """If `dictConfig` has disabled the loggers that it found: those that are enabled, for having come after it."""
+    """`dictConfig` disables the loggers that exist. If it has done so, these are the ones that were made after it."""
     loggers = [each for each in logging.root.manager.loggerDict.values() if isinstance(each, logging.Logger)]
     return [each.name for each in loggers if not each.disabled] if any(each.disabled for each in loggers) else []
 

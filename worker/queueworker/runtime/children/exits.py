@@ -1,4 +1,4 @@
-"""How a forked process ends: with all that a clean exit delivers, and without the cost of taking Python apart."""
+"""How a forked process ends: it runs exit handlers and flushes files, but skips Python's slow teardown."""
 
 import atexit
 import contextvars
@@ -19,7 +19,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from queueworker.errors import QueueWorkerError
-from queueworker.runtime.children.heap import of_kind
+from queueworker.runtime.children.objects import of_kind
 
 # Seconds. The supervisor gives a leaving process 5 s, and the exit handlers need their part of that.
 _THREAD_PATIENCE = 2
@@ -51,7 +51,7 @@ def fork(main: Callable[..., None], *args: object) -> int:
 
 
 def leave(code: int) -> NoReturn:
-    """Python waits for threads and runs the exit handlers, the newest first, until it comes to `_finish`."""
+    """Have Python wait for threads and run the exit handlers, newest first. `_finish` is one, and ends the process."""
     global _code
     _code = code
     try:
@@ -64,8 +64,8 @@ def leave(code: int) -> NoReturn:
         os._exit(code)
 
 
-def disown_the_supervisors() -> None:
-    """The template's first step. Exit handlers from before it never run here, nor in the template's children."""
+def drop_the_supervisors_exit_handlers() -> None:
+    """The template's first step. Handlers older than `_finish` never run, here or in the template's children."""
     atexit.register(_finish)
     for finalizer in of_kind(gc.get_objects(), weakref.finalize):
         finalizer.atexit = False
@@ -73,7 +73,10 @@ def disown_the_supervisors() -> None:
 
 
 def prepare_for_forks(objects: list[Any]) -> None:
-    """Deliver what the import has buffered, so that no child does it again, and keep its directories from them."""
+    """Flush what the import has buffered, or each child would write it again.
+
+    Also keep the children from deleting a `TemporaryDirectory` that the import has made.
+    """
     for handler in of_kind(objects, logging.Handler):
         with suppress(Exception):
             handler.flush()

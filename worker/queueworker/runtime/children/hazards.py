@@ -61,7 +61,7 @@ def find_hazard(before: Descriptors, mappings: Sequence[mmap.mmap] = ()) -> str 
 
 
 def find_exit_hazard(before: Descriptors) -> str | None:
-    """A fork that has done nothing tries to exit. Whatever it would deliver or delete is the template's."""
+    """Let a fresh fork exit. If that would send or delete anything, every job process would do the same again."""
     opened = _opened_since(before)
     effect = in_a_fork(lambda say: _exit_cut_off(say, opened), _TRIAL_SECONDS)
     if effect is None:
@@ -70,7 +70,10 @@ def find_exit_hazard(before: Descriptors) -> str | None:
 
 
 def in_a_fork(main: Callable[[Callable[[str], object]], object], patience: float) -> str | None:
-    """All that `main` says through its argument, or None if it is silent for too long. Its output is discarded."""
+    """Run `main(say)` in a fork, with its output discarded.
+
+    Returns the text that it passed to `say`, or None if it was silent for `patience` seconds.
+    """
     reading, writing = os.pipe()
     if (pid := os.fork()) == 0:
         try:
@@ -112,7 +115,7 @@ def _opened_since(before: Descriptors) -> list[int]:
 
 
 def _without(mappings: Sequence[mmap.mmap], numbers: list[int]) -> list[int]:
-    """An `mmap` keeps a descriptor that it never reads from. It tells only the size of that file."""
+    """Leave out the descriptors that `mmap` objects keep, which are harmless. Only the file's size identifies them."""
     mapped = Counter[int]()
     for mapping in mappings:
         with suppress(OSError, ValueError):  # it has no file, or is closed
@@ -157,7 +160,7 @@ def _python_threads() -> Counter[str]:
 
 
 def _native_threads() -> set[str]:
-    """After a fork, which a library that handles forks has stopped its threads for, as numpy's OpenBLAS does."""
+    """Call it after a fork. A library that is prepared for forks, such as OpenBLAS, has stopped its threads by then."""
     names = set()
     # Python 3.11 still gives this thread the id that it had before the fork.
     known = {threading.get_native_id(), *(thread.native_id for thread in threading.enumerate())}

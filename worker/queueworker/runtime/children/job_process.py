@@ -35,7 +35,7 @@ class JobProcess:
         stack_dumps.install(stack_pipe, all_threads=True)
         try:
             self._program.start()
-        except ConnectionError as error:  # left as it is, it would pass for the supervisor's hanging up
+        except ConnectionError as error:  # `exits.fork` would take it for the supervisor's hanging up, and hide it
             raise RuntimeError("an on_process_start hook raised") from error
         signal.signal(STOP_SIGNAL, self._on_stop_signal)
         stack_dumps.dump_on_stop(all_threads=True)
@@ -43,7 +43,7 @@ class JobProcess:
         self._seats = seats = Seats(self._program.runners, self._reporter, self._surroundings)
         self._channel.send(Ready())
         while message := self._channel.receive():
-            # Anything else is a stop for a job that has ended meanwhile.
+            # A message that is no handover is a stop for a job that has ended meanwhile, and is ignored.
             handover = seats.run(message) if isinstance(message, Handover) and message.shared else message
             if isinstance(handover, Handover) and not self._run_in_turn(handover):
                 break
@@ -51,14 +51,14 @@ class JobProcess:
         self._program.stop()
 
     def _run_in_turn(self, handover: Handover) -> bool:
-        """False if a job was stopped. It stays on the board then, and its run ends when this process has."""
+        """Returns False if a job was stopped. The process must then exit, and only that ends the job's run."""
         words, entry, first = self._board.words, self._flight_recorder.entry(handover.entry), handover.jobs[0]
         runners, surroundings = self._program.runners, self._surroundings
         restart = False
         now = monotonic_ns()
         for claimed in handover.jobs:
-            # Announce, then look at the clock. A supervisor that reads the board after the deadline so knows
-            # every job that can still start, and may give the rest to someone else.
+            # Announce the job first, and check the deadline second. After the deadline, only the job on the board
+            # can then still start, so the supervisor may give all later ones to another process.
             words[STARTED] = now
             words[JOB] = claimed.id
             if monotonic_ns() > words[START_BY] and claimed is not first:
@@ -98,8 +98,8 @@ class JobProcess:
             self._task = None
 
     def _on_stop_signal(self, *_: object) -> None:
-        """A handler runs in the context of the code that it interrupts, which so tells whose code that is."""
-        job = running.get(None)
+        """Raise in the job that the board names, unless the signal has interrupted other code."""
+        job = running.get(None)  # a signal handler runs in the context of the code that it interrupts
         if not job or job.id != self._board.words[STOP] or job._stopped or job._over:
             return
         job._stopped = True
@@ -108,6 +108,6 @@ class JobProcess:
             if (interrupted := asyncio.current_task(loop)) is None:  # the loop is waiting
                 loop.call_soon_threadsafe(lambda: stack_dumps.write(stopping.stop(job, task)))
                 return
-            if interrupted is not task:  # but one that the job has started, and whose exception it may ignore
+            if interrupted is not task:  # it is a task that the job has started, and the job may ignore its exception
                 loop.call_soon_threadsafe(stopping.stop, job, task)
         raise stopping.JobStopped

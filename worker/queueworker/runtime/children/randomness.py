@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from queueworker.runtime.children.heap import of_kind
+from queueworker.runtime.children.objects import of_kind
 
 
 class Generators:
     def __init__(self) -> None:
-        # A seed that may have come from the clock or the system. Only importing again gives the right numbers then.
+        # As in `random.seed(time.time())`. A fork cannot renew such a seed, so each process has to import the app.
         self.has_doubtful_seed = False
         self._watching = False
         self._unseeded: weakref.WeakValueDictionary[int, random.Random] = weakref.WeakValueDictionary()
@@ -74,7 +74,7 @@ class Generators:
                 setattr(owner, name, original)
 
     def collect(self, objects: list[Any]) -> None:
-        """After the import."""
+        """After the import: work out which generators `renew` has to seed again."""
         alike: dict[object, list[random.Random]] = {}
         for generator in self._unseeded.values():
             alike.setdefault(random.Random.getstate(generator), []).append(generator)
@@ -85,7 +85,7 @@ class Generators:
             self._collect_from_numpy(numpy_random, objects)
 
     def renew(self) -> None:
-        """In the child."""
+        """Call it in each child."""
         for renewal in self._renewals:
             renewal()
 

@@ -29,7 +29,7 @@ class Reporter:
         self.producer = program.producer
         self._runners = program.runners
         self._last_progress: Progress | None = None
-        # A copy that a job forks may return or raise into our code, and must not report or take jobs.
+        # If a job calls os.fork(), the child may return or raise into our code. It must not report or take jobs.
         self._is_copy = False
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_copy", True))
 
@@ -55,11 +55,12 @@ class Reporter:
         self.send(self.prepare(job, started, None, error))
 
     def prepare(self, job: Job, started: int, value: object, error: BaseException | None) -> Report:
-        """It logs and encodes, which may be slow. Threads can do so at the same time, but must `send` in turn."""
+        """Log the error or encode the value, which may be slow. Unlike `send`, threads may call it without a lock."""
         if self._is_copy:
             code = error.code if isinstance(error, SystemExit) else int(error is not None)
             os._exit(code if isinstance(code, int) else int(code is not None))
-        if job._stopped:  # whatever it made of the exception, which may have left a lock or a client in any state
+        # Even if the job caught our exception, that may have left a lock or a client in any state.
+        if job._stopped:
             job._restart = True
             frames = traceback.extract_tb(error.__traceback__) if isinstance(error, asyncio.CancelledError) else None
             return Stopped(job.id, describe_place(frames) if frames else None)

@@ -74,7 +74,7 @@ def _build_runners(app: App) -> dict[str, Runner]:
         hook = _as_one([*app.failure_hooks, *filter(None, [job.hook])])
         runners[name] = _runner(name, job.function, call, job.settings, app.middlewares, has_hook=hook is not None)
         if hook:
-            # A hook has no hook, so one that fails stays there to be seen and starts nothing more.
+            # A failure hook has no hook of its own. If it fails, it stays among the failed jobs and starts nothing.
             runners[hook_name(name)] = _runner(hook_name(name), hook, _call_hook(hook), hook_options, app.middlewares)
     return runners
 
@@ -114,7 +114,7 @@ def _runner(
 
 
 def _starting(run: Callable[[Job], Any], is_coroutine: bool) -> Callable[[Job], Any]:
-    """What comes before any of the app's code: a look at the deadline, and reading what earlier runs have saved."""
+    """Before any of the app's code: check that the job has not expired, and load what earlier runs have saved."""
 
     def resume(job: Job) -> Any:
         store = job._host.store

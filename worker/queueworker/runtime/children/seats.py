@@ -22,9 +22,9 @@ from queueworker.runtime.children.runners import Runner
 from queueworker.runtime.children.surroundings import Surroundings
 from queueworker.runtime.ipc.messages import BeganLate, Ended, Handover, Nudge, StopJob, Stopped, Stopping
 
-# Jobs that end within this many seconds of each other share one wake-up of the supervisor.
+# Jobs that end within 2 ms of each other share one wake-up of the supervisor.
 _NUDGE_DELAY = 0.002
-_LATE_NS = 50_000_000
+_LATE_NS = 50_000_000  # the supervisor counts a job's time from its handover, unless it begins over 50 ms later
 _NEVER_BEGAN = Run(Outcome.NOT_STARTED, "It was still waiting for a thread or for the event loop.")
 
 
@@ -97,7 +97,7 @@ class Seats:
                     self._next = message
                 case StopJob(job_id) if seat := self._seats.get(job_id):
                     self._stop_job(seat)
-        self._start_threads(plain)  # only now, so that none begins whose stop has come with it
+        self._start_threads(plain)  # last, so that a job never begins if its stop arrived in the same read
 
     def _stop_job(self, seat: _Seat) -> None:
         job = seat.job
@@ -111,7 +111,7 @@ class Seats:
                 self._loop.call_later(grace, _kill_subprocesses, seat)  # it may be waiting for one
 
     def _seat(self, handover: Handover) -> list[_Seat]:
-        """Returns those that need a thread."""
+        """Give each job a seat, and start the async ones. Returns the seats that need a thread."""
         seats, plain = {}, []
         for claimed in handover.jobs:
             job, context = Job(claimed, self._reporter), self._surroundings.new_context()

@@ -26,8 +26,9 @@ class Surroundings:
         self._variables: dict[str, str | None] = {}  # the first value of each that a job has changed
         self._threads_of_the_app = set(threading.enumerate()) - {threading.current_thread()}
         self._streams = sys.stdin, sys.stdout, sys.stderr
-        # Comparing these after every job would cost as much as a quick job. The hook takes each event that happens
-        # out of this dict, and being no Python function, it slows no other event down.
+        # Checking the directory and the loop after every job would cost as much as a quick job. So an audit hook
+        # removes each event that happens from this dict. The hook is `dict.pop`, because a Python function would slow
+        # down every audited call.
         self._not_seen: dict[str, object] = dict.fromkeys(_TELLING_EVENTS)
         sys.addaudithook(self._not_seen.pop)
         os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
@@ -54,13 +55,13 @@ class Surroundings:
         return not (is_closed or ((loop := loop_if_made()) and loop.is_closed()))
 
     def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
-        """`os.environ` calls these before it changes."""
+        """Wrap `os.putenv` or `os.unsetenv`. `os.environ` calls them while it still has the old value."""
 
         def note_and_change(name: str | bytes, /, *value: object) -> None:
             change(name, *value)
             name = os.fsdecode(name)
-            is_no_jobs = not running.get(None) and threading.current_thread() in self._threads_of_the_app
-            if is_no_jobs or _is_importing():  # which the next job will not do again
+            by_the_apps_thread = not running.get(None) and threading.current_thread() in self._threads_of_the_app
+            if by_the_apps_thread or _is_importing():  # keep it, since the next job will not set it again
                 self._variables.pop(name, None)
             else:
                 self._variables.setdefault(name, os.environ.get(name))

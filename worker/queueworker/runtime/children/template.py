@@ -20,6 +20,7 @@ from queueworker.rules.names import DEFAULT_QUEUE
 from queueworker.runtime.children import app_logging, exits
 from queueworker.runtime.children.dsn_process import serve_dsn
 from queueworker.runtime.children.failures import log
+from queueworker.runtime.children.fork_cost import fill_heap_holes, gather_into_huge_pages
 from queueworker.runtime.children.hazards import (
     Descriptors,
     cut_off_sockets,
@@ -27,12 +28,10 @@ from queueworker.runtime.children.hazards import (
     find_hazard,
     open_descriptors,
 )
-from queueworker.runtime.children.heap import of_kind
-from queueworker.runtime.children.heap_holes import fill_heap_holes
-from queueworker.runtime.children.huge_pages import gather_into_huge_pages
 from queueworker.runtime.children.job_process import JobProcess
 from queueworker.runtime.children.libraries import ImportLog, preload
 from queueworker.runtime.children.loader import load_app
+from queueworker.runtime.children.objects import of_kind
 from queueworker.runtime.children.randomness import Generators
 from queueworker.runtime.children.runners import Program
 from queueworker.runtime.ipc.board import Board
@@ -74,7 +73,7 @@ class Template:
     _slot_by_pid: dict[int, int] = field(default_factory=dict)
     _spared_loggers: Sequence[str] = ()
     _frozen: int = 0  # how many objects are the supervisor's
-    _tried: Descriptors | None = None  # if the import left threads running: what was open when it ended
+    _open_after_import: Descriptors | None = None  # only if the import left threads running
     _given: Sequence[int] = ()  # the descriptors for the child that is being forked
 
     def main(self, imports: Imports | None) -> None:
@@ -94,7 +93,7 @@ class Template:
             exits.prepare_the_templates_exit()
 
     def _set_up(self) -> None:
-        exits.disown_the_supervisors()
+        exits.drop_the_supervisors_exit_handlers()
         self._frozen = gc.get_freeze_count()
         # Its own group, so that it outlives a signal to the supervisor's group and can clean up after it.
         os.setpgid(0, 0)
@@ -148,14 +147,14 @@ class Template:
         return app, self._program
 
     def _prepare_for_forks(self) -> list[mmap.mmap]:
-        """Returns the mappings among the objects, which cannot be listed afterwards."""
-        if gc.get_freeze_count() > self._frozen:  # by the app, which would hide its objects from us
+        """Returns the `mmap` objects, which cannot be listed once `gc.freeze` has run."""
+        if gc.get_freeze_count() > self._frozen:  # the app has called `gc.freeze`, which hides its objects from us
             gc.unfreeze()
         gc.collect()  # which closes what the import has dropped
         objects = gc.get_objects()
         self._generators.collect(objects)
         exits.prepare_for_forks(objects)
-        self._tried = open_descriptors() if threading.active_count() > 1 else None
+        self._open_after_import = open_descriptors() if threading.active_count() > 1 else None
         gc.freeze()  # or each job process's first collection would copy every page that it shares
         return of_kind(objects, mmap.mmap)
 
@@ -196,9 +195,9 @@ class Template:
 
     def _cut_off_late_sockets(self) -> None:
         """An exporter's thread also runs in the template, and may connect there at any time."""
-        if self._tried:
-            cut_off_sockets(self._tried, but=self._given)
-            self._tried = None  # what a job forks is the job's affair
+        if self._open_after_import:
+            cut_off_sockets(self._open_after_import, but=self._given)
+            self._open_after_import = None  # what a job forks is the job's affair
 
     def _become_child(self, slot: int, descriptors: list[int], inherited: Sequence[int]) -> None:
         os.setpgid(0, 0)

@@ -41,7 +41,7 @@ class Channel:
 
     def receive(self) -> Message | None:
         """Wait for the next message. None when the other end has gone."""
-        if self._had_large:  # whatever was made of it has been freed by now
+        if self._had_large:  # the caller has by now dropped the last message, which was over 1 MiB
             self._had_large = False
             heap.give_back_free_pages()
         while (message := self._next()) is None and self._fill(0):

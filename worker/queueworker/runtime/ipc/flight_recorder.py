@@ -28,9 +28,9 @@ class FlightRecorder:
             raise InvalidSetting(f"cannot keep the flight record in {path}: {error.strerror}") from None
 
     def begin(self) -> None:
-        """Until now the file is empty, so that Kubernetes shows the log of a worker that fails to start.
+        """Write the first record. Until now the file is empty, and a write to the map would be a SIGBUS.
 
-        A write to the map before this is a SIGBUS.
+        Kubernetes shows the end of the log in place of an empty file, which helps when a worker fails to start.
         """
         if self._path:
             os.truncate(self._path, len(self._blank))

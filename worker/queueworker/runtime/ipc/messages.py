@@ -24,7 +24,7 @@ class Handover(Struct, tag=True):
     jobs: list[ClaimedJob]
     shared: bool
     entry: int  # the process's place in the flight record
-    sent: int
+    sent: int  # when, on the monotonic clock
 
 
 class BeganLate(Struct, tag=True):
@@ -41,7 +41,7 @@ class StopJob(Struct, tag=True):
 
 
 class Stopping(Struct, tag=True):
-    """Job process to supervisor: it has done so, and the job was here."""
+    """Job process to supervisor: it has raised in the job, which was at this place."""
 
     id: int
     where: str
@@ -109,8 +109,8 @@ class Answers(Struct, tag=True):
 class Nudge(Struct, tag=True):
     """Job process to supervisor: look at the board."""
 
-    handover_done: bool
-    restart: bool
+    handover_done: bool  # no more jobs of the handover will start
+    restart: bool  # a job has asked for a new process, or has spoiled this one
 
 
 Message = (

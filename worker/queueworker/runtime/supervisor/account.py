@@ -10,14 +10,14 @@ USER_NAME = "queueworker"
 
 
 def provide_name_and_home() -> None:
-    """Done here and not in the pod's spec, which would override what the image sets."""
+    """Set USER, LOGNAME and HOME where they are missing. The pod's spec cannot: it would override the image's own."""
     try:
         name = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         name = USER_NAME
     os.environ.setdefault("LOGNAME", os.environ.setdefault("USER", name))
-    # For a UID that the image lacks, containerd makes / the home. CRI-O, as on OpenShift, takes the working
-    # directory, and the UID for a name.
+    # For a UID that the image lacks, containerd sets HOME to /. CRI-O, as on OpenShift, sets it to the working
+    # directory, and uses the UID as the name.
     home = Path(os.environ.get("HOME") or "/")
     is_made_up = home == Path("/") or (name == str(os.getuid()) and home == Path.cwd())
     if is_made_up or not _is_of_use(home):

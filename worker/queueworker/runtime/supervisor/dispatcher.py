@@ -11,12 +11,12 @@ from queueworker.rules.job import ClaimedJob, JobKind, Outcome, Run
 from queueworker.rules.pace import HORIZON, MAX_WAIT
 from queueworker.runtime.supervisor.processes import Processes
 from queueworker.runtime.supervisor.recorder import Recorder
-from queueworker.runtime.supervisor.slot import Slot, State
+from queueworker.runtime.supervisor.slot import Slot
 from queueworker.runtime.supervisor.statistics import Statistics
 from queueworker.storage.workers.claims import MAX_CLAIM_BYTES
 
-_LAG_MEMORY_NS = 5 * 10**9
-# A job that needs a whole process waits this long for one to fall free, before we pay for a new one.
+_LAG_MEMORY_NS = 5 * 10**9  # for how long one late handover makes the worker count as lagging
+# A job that needs a whole process waits 100 ms for one to fall free. Then a new one is started for it.
 _PATIENCE_NS = 100_000_000
 _NOT_STARTED = Run(Outcome.NOT_STARTED, "It was claimed, but not started.")
 
@@ -28,8 +28,8 @@ class Unassigned:
     jobs: list[ClaimedJob]
     mode: Mode
     start_by: int | None = None  # after this they go back to the queue
-    size: int = 0
-    claimed_at: int | None = None  # unless they have been in a process already
+    size: int = 0  # the bytes of arguments in their claim
+    claimed_at: int | None = None  # None for jobs that a process has given back
     since: int = field(default_factory=monotonic_ns)
 
 
@@ -70,9 +70,10 @@ class Dispatcher:
         return handout.demand(self._shape, slots, counts, self._speed, monotonic_ns(), can_add_process=can_add)
 
     def accept(self, jobs: list[ClaimedJob], size: int, modes: Mapping[str, Mode], free: int) -> None:
-        """A claim has its jobs that need a free process among the first `free`."""
+        """Put a claim's jobs into the backlog. Only its first `free` jobs can be ones that need a free process."""
         self._recorder.claimed(jobs)
         self._exclusive = jobs[0].isolate or modes[jobs[0].name] == "alone"
+        # Without seats, all later jobs are quick ones, and there can be 2,000, so they are not looked at singly.
         sorted_out = len(jobs) if self._shape.seats else max(free, 1)
         by_mode: dict[Mode, list[ClaimedJob]] = {"prefetch": [], "thread": [], "task": []}
         for job in jobs[:sorted_out]:
@@ -88,7 +89,7 @@ class Dispatcher:
                 self._backlog.append(Unassigned(alike, mode, now + int(MAX_WAIT * 1e9), size, now))
 
     def hand_out(self, empty: bool) -> None:
-        """Do whatever the present state allows. `empty` says that no job's result is still to be committed."""
+        """Give the backlog to the processes that have room. `empty` says that every job's result is committed."""
         processes = self._processes
         while processes.unstarted:
             jobs, start_by = processes.unstarted.pop()
@@ -100,9 +101,9 @@ class Dispatcher:
             self._hand_out_exclusive()
             return
         if self._backlog or not processes.stopping:
-            processes.replenish(self._shape.processes, with_successors=not processes.stopping)
+            self._replenish()
         for unassigned in list(self._backlog):
-            while unassigned.jobs and self._hand_out(unassigned):
+            while unassigned.jobs and self._hand_out_some(unassigned):
                 pass
             if not unassigned.jobs:
                 self._remove(unassigned)
@@ -144,7 +145,7 @@ class Dispatcher:
     def _hand_out_exclusive(self) -> None:
         """Clear the worker, run the job in a process that has run nothing else, and clear the worker again."""
         slots = self._processes.slots
-        unused = (s for s in slots if s.state in (State.STARTING, State.SPARE, State.OPEN) and not s.jobs_run)
+        unused = (s for s in slots if (s.is_coming or s.is_open) and not s.jobs_run)
         chosen = next(unused, None) if self._backlog else next((slot for slot in slots if slot.busy), None)
         for slot in slots:
             if slot is not chosen:
@@ -156,7 +157,8 @@ class Dispatcher:
                 self._hand(chosen, [job], self._backlog.popleft())
                 cleanliness.begin_run_alone(job)
 
-    def _hand_out(self, unassigned: Unassigned) -> bool:
+    def _hand_out_some(self, unassigned: Unassigned) -> bool:
+        """Make one handover. Returns False if no process has room."""
         slots, jobs = self._processes.slots, unassigned.jobs
         if unassigned.mode in self._shape.seats:
             if not (shared := handout.hand_out_shared(self._shape, slots, unassigned.mode, [job.id for job in jobs])):
@@ -171,9 +173,12 @@ class Dispatcher:
             slot, count = in_turn
             unassigned.jobs = jobs[count:]
             self._hand(slot, jobs[:count], unassigned)
-        if self._shape.max_jobs and self._processes.needs_successor(slot):
-            self._processes.replenish(self._shape.processes, with_successors=not self._processes.stopping)
+            self._processes.plan_successor(slot)
+        self._replenish()
         return True
+
+    def _replenish(self) -> None:
+        self._processes.replenish(self._shape.processes, with_successors=not self._processes.stopping)
 
     def _hand(self, slot: Slot, jobs: list[ClaimedJob], source: Unassigned) -> None:
         if source.mode in self._shape.seats:

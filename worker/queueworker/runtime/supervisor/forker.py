@@ -40,6 +40,7 @@ class Forker:
         self._start_template(None)
 
     def await_catalog(self) -> Catalog:
+        """Wait for the app's import. If the app is unsafe to fork, start a second template with only its libraries."""
         app, first = self._settings.app, self._await(Catalog, Unforkable)
         if isinstance(first, Catalog):
             self._has_imported = True
@@ -66,9 +67,9 @@ class Forker:
             socket.send_fds(self.channel.socket, [FORK_REQUEST.pack(slot)], descriptors)
 
     def stop(self) -> None:
-        """A job process that is still there dies with the template."""
+        """End the template, and with it any job process that is left."""
         with suppress(OSError), self.channel.socket as connection:
-            if self._has_imported:  # then it runs the app's exit handlers, and its end closes the socket
+            if self._has_imported:  # let it run the app's exit handlers; the socket closes when it has exited
                 connection.shutdown(socket.SHUT_WR)
                 connection.settimeout(_EXIT_PATIENCE)
                 while connection.recv(65536):

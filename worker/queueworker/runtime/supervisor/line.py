@@ -64,7 +64,7 @@ class Line:
 
 
 class _Outbox:
-    """Keeps what a socket cannot take yet. The selector watches for room then, and always for the events in `usual`."""
+    """Keeps what a socket cannot take yet, and has the selector watch for room. It always watches for `usual`."""
 
     def __init__(self, sock: socket.socket, selector: BaseSelector, index: int, usual: int) -> None:
         self.socket = sock

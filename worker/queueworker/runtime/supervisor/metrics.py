@@ -57,7 +57,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._runs = self._counter("runs", "Runs that ended in this worker.", "queue", "name", "outcome")
         self._failures = self._counter("failures", "Jobs that this worker failed for good.", "queue", "name", "reason")
-        # Also in runs_total, but a series there begins with its first run, which increase() then misses.
+        # runs_total counts these too. But its series appear with the value 1, and increase() misses that first run.
         self._oom_runs = self._counter("oom_runs", "Runs that this worker ended as oom_killed.")
         # A time, because even a counter that starts at 0 may have reached 1 before the first scrape.
         self._last_oom = self._gauge("last_oom_timestamp_seconds", "When memory last ran out, or 0.")

@@ -1,7 +1,6 @@
 """The worker's job processes: keeping enough of them, replacing worn ones, and accounting for those that die."""
 
 import logging
-import math
 import signal
 from itertools import count
 from selectors import EVENT_READ, EVENT_WRITE, BaseSelector
@@ -27,9 +26,10 @@ from queueworker.units import MIB, format_size
 
 TEMPLATE = -1  # what the selector gives for the template, in place of a slot's index
 
-# However low recycle-memory is, a process may grow this much, or every job would cost a fork.
+# A process may grow by 16 MiB however low recycle-memory is. Otherwise every job could cost a fork.
 _LEAST_GROWTH = 16 * MIB
-# If the whole worker is being signalled, our SIGTERM may be this far behind a job process's, which then was no crash.
+# systemd sends SIGTERM to every process of a worker, and ours may come last. So when a job process dies of SIGTERM,
+# wait 100 ms before calling that a crash.
 _SIGTERM_LAG_NS = 100_000_000
 
 log = logging.getLogger("queueworker")
@@ -69,9 +69,9 @@ class Processes:
         self._life = Life(settings.max_jobs, settings.max_time)
         self._start_seconds = 0.0  # how long the last process took to be ready
         self._ending: set[Slot] = set()  # open processes whose successors are to start now
-        self._may_overlap = True
-        self._terminated: list[tuple[int, Exited]] = []
-        self._warned = False
+        self._may_overlap = True  # whether a successor may start while its predecessor lives
+        self._terminated: list[tuple[int, Exited]] = []  # deaths by SIGTERM, each with when to judge it
+        self._warned_of_recycle_memory = False
         self._failed_starts = self._spawn_after = 0
         selector.register(resources.forker.channel.socket, EVENT_READ, TEMPLATE)
 
@@ -99,20 +99,17 @@ class Processes:
             if now > slot.exit_by:
                 slot.kill_group()
             self.review(slot)
-        if (
-            not self._ending
-            and not self._shortfall(self._shape.processes)
-            and not any(slot.busy for slot in self.slots)
-        ):
-            for slot in self.slots:  # the burst that it was started for is over
-                if slot.state is State.SPARE:
-                    self.retire(slot)
+        if self._ending or self._shortfall(self._shape.processes) or any(slot.busy for slot in self.slots):
+            return
+        for slot in self.slots:
+            if slot.state is State.SPARE:  # it was started during a burst of jobs, which is over
+                self.retire(slot)
 
     def replenish(self, wanted: int, *, with_successors: bool) -> None:
-        """Open and start processes, until so many are open for jobs or about to be."""
+        """Open and start processes, until `wanted` are open for jobs or about to be."""
         if (shortfall := self._shortfall(wanted)) <= 0 and not self._ending:
             return
-        coming = [slot for slot in self.slots if slot.state in (State.STARTING, State.SPARE)]
+        coming = [slot for slot in self.slots if slot.is_coming]
         # A process that is finishing a job of its own still counts, or more jobs would run at once than were asked for.
         vacant = wanted - sum(slot.is_open or slot.in_turn for slot in self.slots)
         for slot in [slot for slot in coming if slot.state is State.SPARE][: max(0, vacant)]:
@@ -131,21 +128,20 @@ class Processes:
             self.retire(slot, reason)
         elif slot.state is State.RETIRING and not slot.busy:
             slot.dismiss()
-        self.needs_successor(slot)
+        self.plan_successor(slot)
         if self._shape.seats and slot.handed_at and slot.entry >= 0 and not slot.in_turn:
             # Jobs that share a process cannot be told apart by its memory, so the flight record names one or none.
             self._list_in_flight_record(slot, next(iter(slot.jobs)) if len(slot.jobs) == 1 else 0)
 
-    def needs_successor(self, slot: Slot) -> bool:
-        """Also notes it, for `replenish`."""
+    def plan_successor(self, slot: Slot) -> None:
+        """Note for `replenish` whether the process will soon be worn."""
         if slot.is_open and wear.needs_successor(_lived(slot, len(slot.jobs)), self._life, self._start_seconds):
             self._ending.add(slot)
-            return True
-        self._ending.discard(slot)
-        return not slot.is_open
+        else:
+            self._ending.discard(slot)
 
     def retire(self, slot: Slot, reason: str | None = None) -> None:
-        if slot.state not in (State.STARTING, State.SPARE, State.OPEN):
+        if not (slot.is_coming or slot.is_open):
             return
         if reason:
             self._metrics.recycles.labels(reason).inc()
@@ -187,7 +183,7 @@ class Processes:
         self.slots.append(slot)
 
     def _open(self, slot: Slot) -> None:
-        """It gets the first place in the flight record that is not in use, since that has room for only a few."""
+        """Let the process take jobs. It gets the lowest free place in the flight record, which has only a few."""
         taken = {other.entry for other in self.slots if other.is_open or other.busy}
         for other in self.slots:
             other.entry = other.entry if other.is_open or other.busy else -1
@@ -212,7 +208,7 @@ class Processes:
     def _handle_exit(self, exited: Exited) -> None:
         if not (slot := self._by_index.get(exited.slot)):
             return
-        was_dismissed = slot.exit_by < math.inf
+        was_dismissed = slot.is_dismissed
         self._remove(slot, self._cause_of_death(slot, exited.code))
         if slot.meter or was_dismissed:
             self._failed_starts = 0
@@ -274,8 +270,8 @@ class Processes:
         shared = slot.meter.inherited
         share = (0.75 * self.memory.limit - shared) / self._shape.processes
         recycle_at = self._settings.recycle_memory or int(shared + share)
-        if self._settings.recycle_memory and recycle_at < slot.meter.fresh and not self._warned:
-            self._warned = True
+        if self._settings.recycle_memory and recycle_at < slot.meter.fresh and not self._warned_of_recycle_memory:
+            self._warned_of_recycle_memory = True
             log.warning(
                 "recycle-memory is %s, but a fresh job process already takes %s; using %s instead",
                 *map(format_size, (recycle_at, slot.meter.fresh, slot.meter.fresh + _LEAST_GROWTH)),
@@ -285,8 +281,8 @@ class Processes:
         return self.memory.size_between_jobs(slot) >= max(recycle_at, slot.meter.fresh + _LEAST_GROWTH)
 
     def _can_spare(self, slot: Slot) -> bool:
-        """A process with shared jobs may take long to finish them, so it goes on until a successor has room."""
-        coming = sum(other.state in (State.STARTING, State.SPARE) for other in self.slots)
+        """A worn process with shared jobs stays open until there is room for its successor, as they may take long."""
+        coming = sum(other.is_coming for other in self.slots)
         has_successor = coming > self._shortfall(self._shape.processes)
         return not slot.shared_since or has_successor or len(self.slots) < len(self._resources.boards)
 

@@ -15,7 +15,7 @@ class Recorder:
         self.results = Results()
         self.claims: dict[int, int] = {}  # how many jobs of each claim have no committed result yet
         self.undelivered = 0  # the sum of those
-        self.not_ended = 0
+        self.not_ended = 0  # claimed jobs that are waiting or running
         self._policies = policies
         self._statistics = statistics
 

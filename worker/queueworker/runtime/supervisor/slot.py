@@ -38,7 +38,7 @@ from queueworker.runtime.supervisor.line import Line
 from queueworker.runtime.supervisor.memory import ProcessMeter, find_subprocesses
 from queueworker.runtime.supervisor.recorder import Recorder
 
-# A process has this long to see the deadline on its board, and for what it wrote there to reach us.
+# Jobs are taken back only 2 ms after their deadline, so that we see any start that the process announced before it.
 _SETTLING_NS = 2_000_000
 _EXIT_PATIENCE_NS = 5 * 10**9
 
@@ -71,15 +71,16 @@ class Slot:
         self.state = State.STARTING
         self.meter: ProcessMeter | None = None  # once it is ready
         self.since = monotonic_ns()  # when it was asked for, and later when it was opened
-        self.exit_by = math.inf
-        self.jobs: dict[int, ClaimedJob] = {}
-        self.jobs_run = self.handed_at = 0
-        self.in_turn = False
+        self.exit_by = math.inf  # once it is dismissed: when it will be killed
+        self.jobs: dict[int, ClaimedJob] = {}  # handed over and not ended, by id
+        self.jobs_run = 0
+        self.handed_at = 0  # the time of the last handover
+        self.in_turn = False  # it is running a handover of jobs one after another
         self.shared_since: dict[int, int] = {}  # when each job that shares the process started
         self.seated: dict[Mode, set[int]] = {"thread": set(), "task": set()}  # the ids of those jobs
-        self.shortest_timeout = math.inf  # that the call of any such job has given
+        self.shortest_timeout = math.inf  # the least `timeout` that was ever passed in a call of such a job
         self.stops: dict[int, Stop] = {}
-        self.peaks: dict[int, int] = {}
+        self.peaks: dict[int, int] = {}  # the most memory that was measured during each job
         self.progress: dict[int, Progress] = {}
         self.errands: deque[Errand] = deque()
         self.restart_requested = False
@@ -87,7 +88,8 @@ class Slot:
         self._recorder = recorder
         self._unstarted = unstarted
         self._explain_memory_error = explain_memory_error
-        self._pid = self._first = 0
+        self._pid = 0
+        self._first = 0  # the job of the handover that may start however late it is
         self._start_by: int | None = None
         self._verdict: Verdict | None = None
         self._doomed: set[int] = set()  # subprocesses, which may have left the process group
@@ -95,6 +97,15 @@ class Slot:
     @property
     def is_open(self) -> bool:
         return self.state is State.OPEN
+
+    @property
+    def is_coming(self) -> bool:
+        """It has yet to be opened."""
+        return self.state in (State.STARTING, State.SPARE)
+
+    @property
+    def is_dismissed(self) -> bool:
+        return self.exit_by < math.inf
 
     @property
     def busy(self) -> bool:
@@ -132,7 +143,7 @@ class Slot:
             self.shared_since[job.id] = self.handed_at
             if job.meta and (timeout := own_timeout(job)):
                 self.shortest_timeout = min(self.shortest_timeout, timeout)
-            job.args = b""  # it will not come back, and they may be megabytes
+            job.args = b""  # they may be megabytes, and a shared job is never handed to another process
 
     def read(self) -> None:
         """Take in what the process has said, and what it has put on its board."""
@@ -179,7 +190,11 @@ class Slot:
             self._recorder.succeeded(self._release(ids), started, ended, peaks, values)
 
     def drop_arguments(self) -> None:
-        """They may be megabytes. The first job of a handover cannot come back once it is announced; later ones can."""
+        """Free the running job's arguments, which may be megabytes.
+
+        Only for the first job of a handover. A later one may be announced and then miss its deadline, and go to
+        another process.
+        """
         if (job := self.executing) and job.id == self._first:
             job.args = b""
 
@@ -192,8 +207,9 @@ class Slot:
         self.cut_short()
 
     def take_back_overdue(self, now: int) -> None:
+        """Take back the jobs that are stuck behind a slow one."""
         if self.in_turn and len(self.jobs) > 1 and now > self._board.words[START_BY] + _SETTLING_NS:
-            # In this order: whatever ended before the announced job has by now been reported.
+            # Look at the announcement first. The read then brings the end of every job before the announced one.
             announced = self._board.words[JOB]
             self.read()
             self._give_back(keep=(announced, self._first))
@@ -209,7 +225,7 @@ class Slot:
             self.line.send(StopJob(job.id))
 
     def signal_stop(self, job: ClaimedJob) -> None:
-        """For the job that the main thread is in, where no message would be read."""
+        """Stop a job that occupies the main thread, which would not read a message."""
         self._board.words[STOP], self.stops[job.id].signalled = job.id, True
         with suppress(ProcessLookupError):
             os.kill(self._pid, STOP_SIGNAL)
@@ -217,7 +233,7 @@ class Slot:
     def dismiss(self) -> None:
         """Tell the process to exit."""
         self.state, self.exit_by = State.LEAVING, monotonic_ns() + _EXIT_PATIENCE_NS
-        if self.shared_since:  # of jobs that linger
+        if self.shared_since:  # stopped jobs are still lingering
             self._doom_subprocesses()
         self.line.hang_up()
 
@@ -237,7 +253,7 @@ class Slot:
         """Account for every job of a process that has exited. The verdict applies unless we stopped or killed it."""
         self.state = State.KILLED
         self.read()
-        self._kill_doomed()  # only now, or the job could fail of their death before it is stopped
+        self._kill_doomed()  # any sooner, and the job could fail of their death before it is stopped
         verdict, now = self._verdict or verdict, monotonic_ns()
         runs = [(job, started, self._stopped_run(job.id) or verdict(job)) for job, started in self.running()]
         for job, started, run in runs:
@@ -293,8 +309,9 @@ class Slot:
             self._unstarted.append((unstarted, self._start_by))
 
     def _doom_subprocesses(self) -> None:
+        """Note the subprocesses for `_kill_doomed`. They can be found only while their parent lives."""
         if self.meter:
-            find_subprocesses([self.meter])  # while their parent lives to tell of them
+            find_subprocesses([self.meter])
             self._doomed.update(self.meter.subprocesses)
 
     def _kill_doomed(self) -> None:

@@ -48,7 +48,7 @@ class Statistics:
         self.announce(job, transition)
 
     def announce(self, job: ClaimedJob, transition: Transition) -> None:
-        """Also for a run of another worker's, and from any thread."""
+        """Log what became of a job. Rescue also calls this, from a link's thread, for the jobs of a lost worker."""
         cause = (transition.error or "").partition("\n")[0]
         if transition.failure_reason:
             self.metrics.count_failure(job.queue, job.name, transition.failure_reason)

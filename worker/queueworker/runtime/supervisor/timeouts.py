@@ -31,12 +31,14 @@ class Timeouts:
     def enforce(self, slot: Slot, now: int) -> None:
         if slot.state is State.KILLED or self._kill_if_unresponsive(slot, now):
             return
-        if now - min(slot.shared_since.values(), default=0) >= min(self._shortest, slot.shortest_timeout) * 1e9:
+        oldest_start = min(slot.shared_since.values(), default=0)
+        shortest_timeout = min(self._shortest, slot.shortest_timeout)
+        if now - oldest_start >= shortest_timeout * 1e9:  # else skip the look at what may be hundreds of jobs
             for job, started in slot.running():
                 allowed = timeout_of(job, self._kinds[job.name].policy)
                 if allowed and now - started > allowed * 1e9:
                     self._stop(slot, job, Run(Outcome.TIMEOUT, f"Timed out after {allowed:g} s."))
-        if slot.stops and slot.exit_by == math.inf:  # else the job has stopped, and its process is exiting
+        if slot.stops and not slot.is_dismissed:  # else the job has stopped, and its process is exiting
             self._escalate(slot, now)
 
     def _stop(self, slot: Slot, job: ClaimedJob, run: Run, within: float = math.inf) -> None:
@@ -49,8 +51,9 @@ class Timeouts:
                 self._processes.retire(slot)
 
     def _escalate(self, slot: Slot, now: int) -> None:
+        """For jobs that were told to stop and have not: signal them, then retire their process, then kill it."""
         lingering = stopping.left_in_peace(slot.stops, now)
-        if lingering == slot.jobs.keys():  # what they have started ends with the process
+        if lingering == slot.jobs.keys():  # only lingering jobs are left, and the exit ends what they started
             self._processes.retire(slot, "requested")
             slot.dismiss()
             return
