@@ -27,6 +27,8 @@ class Project:
 
     def __init__(self, directory: Path, sql: Sql, workers: Workers) -> None:
         self.directory = directory
+        path = os.pathsep.join(map(str, [ROOT, directory, directory / "site-packages"]))
+        self.environment = {"PYTHONPATH": path, "HERE": str(directory)}
         self._sql = sql
         self._workers = workers
 
@@ -44,6 +46,4 @@ class Project:
         """Run the job once in each of that many processes."""
         __tracebackhide__ = True
         self.ids = [self._sql.enqueue("job") for _ in range(processes)]
-        path = os.pathsep.join(map(str, [ROOT, self.directory, self.directory / "site-packages"]))
-        env = {"PYTHONPATH": path, "HERE": str(self.directory)}
-        return self._workers.drain("mine:app", env=env, max_jobs=1, **flags)
+        return self._workers.drain("mine:app", env=self.environment, max_jobs=1, **flags)

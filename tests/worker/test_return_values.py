@@ -33,7 +33,7 @@ def drain(project, sql, workers, name, count, **flags):
     project.write("mine.py", APP)
     enqueue = "SELECT queueworker.enqueue(%s, jsonb_build_object('n', n)) FROM generate_series(0, %s - 1) n"
     sql.rows(enqueue, name, count)
-    workers.drain("mine:app", env={"PYTHONPATH": str(project.directory)}, concurrency=1, **flags)
+    workers.drain("mine:app", env=project.environment, concurrency=1, **flags)
     return sql.rows("SELECT result::jsonb, error, attempts FROM queueworker.finished_job ORDER BY id")
 
 

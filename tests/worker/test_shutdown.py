@@ -79,3 +79,19 @@ def test_stopping_in_a_flood_loses_and_repeats_nothing(basic, sql, workers, ledg
     assert sql.states()["succeeded"] == len(ledger.keys("end"))
     workers.drain("basic")
     assert sorted(ledger.keys("start")) == sorted([*map(str, range(2000)), "middle"])
+
+
+HANGS = "import os, time; os.mkdir(f'{os.environ[\"HERE\"]}/hangs-{os.getpid()}'); time.sleep(120)"
+
+
+@pytest.mark.parametrize("where", ["in the app", "in a trial of its libraries"])
+def test_an_import_that_hangs_ends_when_the_supervisor_is_killed(project, workers, where):
+    # The library hangs when it is imported without the app, which is tried because the app is unsafe to fork.
+    project.write("site-packages/slow.py", f"import sys\nif 'mine' not in sys.modules: {HANGS}")
+    project.write_app(HANGS if where == "in the app" else "import slow, socket; kept = socket.socketpair()", "pass")
+    worker = workers.start("mine:app", env=project.environment)
+    wait_until(lambda: list(project.directory.glob("hangs-*")), "the import to hang")
+
+    worker.signal(signal.SIGKILL)
+
+    wait_until(lambda: not worker.family(), "its processes to end")

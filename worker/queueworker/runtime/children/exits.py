@@ -27,6 +27,9 @@ _LAST_RESORT = 10
 
 _FILES = (io.TextIOWrapper, io.BufferedIOBase, io.BufferedWriter, io.BufferedRandom)
 
+_PR_SET_PDEATHSIG = 1
+
+_prctl = ctypes.CDLL(None).prctl
 _py_exit = ctypes.pythonapi.Py_Exit
 _code = 0
 _inherited: list[Any] = []  # the import's files and finalizers, which `gc.freeze` hides from `gc.get_objects`
@@ -35,7 +38,7 @@ _shared_directories: list[Any] = []
 
 def fork(main: Callable[..., None], *args: object) -> int:
     """Run `main` in a child that never returns into the parent's code."""
-    if (pid := os.fork()) == 0:
+    if (pid := fork_bound()) == 0:
         code = 1
         try:
             main(*args)
@@ -48,6 +51,20 @@ def fork(main: Callable[..., None], *args: object) -> int:
         finally:
             leave(code)
     return pid
+
+
+def fork_bound() -> int:
+    """Like `os.fork`, but the kernel kills the child when its parent dies, even in the middle of an import."""
+    parent = os.getpid()
+    if (pid := os.fork()) == 0:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:  # it has died already
+            os._exit(1)
+    return pid
+
+
+def outlive_the_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, 0)
 
 
 def leave(code: int) -> NoReturn:

@@ -75,7 +75,7 @@ def in_a_fork(main: Callable[[Callable[[str], object]], object], patience: float
     Returns the text that it passed to `say`, or None if it was silent for `patience` seconds.
     """
     reading, writing = os.pipe()
-    if (pid := os.fork()) == 0:
+    if (pid := exits.fork_bound()) == 0:
         try:
             nothing = os.open(os.devnull, os.O_WRONLY)
             for output in (1, 2):

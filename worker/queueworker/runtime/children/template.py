@@ -53,7 +53,6 @@ from queueworker.storage.connections.dsn import export_dsn
 from queueworker.storage.connections.sources import Dsn
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 # Python's own `signal.signal` touches 50 pages, which each job process would have to copy.
@@ -86,6 +85,7 @@ class Template:
                 return
             fill_heap_holes()
             gather_into_huge_pages()
+            exits.outlive_the_parent()  # from now on it notices the supervisor's death, and has jobs to kill then
             self._serve()
         finally:
             for pid in self._slot_by_pid:
@@ -201,7 +201,6 @@ class Template:
 
     def _become_child(self, slot: int, descriptors: list[int], inherited: Sequence[int]) -> None:
         os.setpgid(0, 0)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.set_wakeup_fd(-1)
         for number in (*_STOP_SIGNALS, signal.SIGCHLD):
             _set_disposition(number, signal.SIG_DFL)
