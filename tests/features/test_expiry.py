@@ -115,11 +115,12 @@ def test_between_sweeps_a_claim_takes_nothing_that_has_expired_unless_it_has_run
 
 
 def test_a_fresh_job_does_not_wait_for_the_sweep_of_expired_ones_before_it(shop, database, sql, worker):
-    shop.app.enqueue_many([shop.brief.prepare()] * 100)
-    pass_time(database, HOUR)
-    fresh = shop.brief.enqueue().id
+    for expires in "1h", "10m":
+        shop.app.enqueue_many([shop.brief.options(expires=expires).prepare()] * 1000)
+        pass_time(database, HOUR / 2)
+    fresh, urgent = shop.brief.enqueue().id, shop.brief.options(priority=1).enqueue().id
 
-    assert [job.id for job in worker.claim()] == [fresh]
+    assert [job.id for _ in range(2) for job in worker.claim()] == [urgent, fresh]
     assert sql.value("SELECT count(*) FROM queueworker.finished_job") == 0
 
 

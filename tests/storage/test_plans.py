@@ -212,6 +212,21 @@ def test_the_head_of_a_huge_queue_is_as_cheap_as_a_small_queue(store, small):
 
 
 @pytest.mark.postgres15
+def test_a_claim_jumps_over_a_pile_of_expired_jobs_however_large(store):
+    def cost_with(expired):
+        store.add("a", expired)
+        store.database.query(
+            "UPDATE queueworker.job SET run_at = run_at - interval '2 h', expires = '1 h'"
+            " WHERE expires IS NULL AND claim_id IS NULL"
+        )
+        store.database.query("VACUUM queueworker.job")
+        store.add("a", BATCH)
+        return {"claim": store.cost_of_a_claim("a", bookmark=False)}
+
+    assert_no_growth(cost_with(2000), cost_with(ROWS))
+
+
+@pytest.mark.postgres15
 def test_a_long_history_slows_no_step(store, small):
     store.add("a", ROWS)
     store.work_off("a", ROWS)

@@ -3,8 +3,8 @@
 -- A job stores how long after its run_at it may start, so whatever moves run_at moves the deadline too. Three things
 -- keep it from starting later: `expire`, which workers call every second, the claim, and the job's own process.
 --
--- A claim steps over expired jobs and leaves them to `expire`, since cancelling a million would keep the job behind
--- them waiting for 20 s. It cancels only those that `expire` cannot find, which have no `expires` of their own.
+-- A claim cancels the few expired jobs that it meets. It jumps over a pile and leaves that to `expire`, since cancelling
+-- a million would keep the job behind them waiting for 20 s.
 
 -- In UTC and without a zone, because an index needs an expression that no setting changes.
 CREATE FUNCTION routine.expires_at(p_run_at timestamptz, p_expires interval) RETURNS timestamp LANGUAGE sql IMMUTABLE AS $$

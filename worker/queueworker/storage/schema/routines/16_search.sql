@@ -69,7 +69,6 @@ BEGIN
                   coalesce((bookmark ->> 2)::bigint, 0)
               )
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
-              AND NOT queueworker.is_expired(run_at, expires, waits_for, claim_id)
             ORDER BY rank, place, id LIMIT 1
         ) AS head
     ) AS found
@@ -140,17 +139,17 @@ BEGIN
               AND (-priority, routine.place(turn, run_at), id) >= (p_head.rank, p_head.place, p_head.id)
               AND -priority <= p_last_rank
               AND routine.is_chosen(id, name, batch_id, v_modes, v_reserved, v_cancelled)
-              AND NOT queueworker.is_expired(run_at, expires, waits_for, claim_id)
             ORDER BY -priority, routine.place(turn, run_at), id
             LIMIT v_limit
             FOR UPDATE SKIP LOCKED
         ) AS next_jobs;
         v.taken := 0;
-        EXIT WHEN v.tids IS NULL OR v.modes && '{expired,line up}';
+        EXIT WHEN v.tids IS NULL OR v.modes[1] = 'expired' OR 'line up' = ANY (v.modes);
 
         v.taken := CASE WHEN v.modes[1] = 'alone' THEN p_room.empty::integer ELSE least(
             cardinality(v.tids),
             array_position(v.modes, 'alone') - 1,
+            array_position(v.modes, 'expired') - 1,
             array_position(v.modes, 'single', p_room.free + 1) - 1,
             CASE WHEN v.modes[1] <> 'prefetch' THEN least(
                 (array_positions(v.modes, 'thread'))[p_room.threads + 1], (array_positions(v.modes, 'task'))[p_room.tasks + 1]
@@ -233,6 +232,30 @@ BEGIN
             END IF;
         END LOOP;
     END LOOP;
+END $$;
+
+-- Bookmarks for p_heads that jump over the expired jobs from p_first on. Null unless those are most of the next 1,000.
+-- A lane is ordered by run_at, so with an `expires` of 1 h the jump goes to an hour ago. Any job in between that has not
+-- expired is found later, once `expire` has cleared the pile.
+CREATE FUNCTION routine.past_expired(p_heads routine.position[], p_first tid) RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    j record;
+BEGIN
+    SELECT queue, lane, -priority AS rank, routine.place(turn, run_at) AS place, id, expires INTO j
+    FROM queueworker.job WHERE ctid = p_first;
+    IF j.expires IS NULL OR 500 >= (
+        SELECT count(*) FILTER (WHERE expired) FROM (
+            SELECT queueworker.is_expired(run_at, expires, waits_for, claim_id) AS expired FROM queueworker.job
+            WHERE queue = j.queue AND lane = j.lane AND waits_for IS NULL
+              AND (-priority, routine.place(turn, run_at), id) >= (j.rank, j.place, j.id)
+            ORDER BY -priority, routine.place(turn, run_at), id LIMIT 1000
+        ) AS next_jobs
+    ) THEN
+        RETURN NULL;
+    END IF;
+    RETURN jsonb_build_object(j.queue, (
+        SELECT jsonb_object_agg(lane, jsonb_build_array(rank, place, id - 1)) FROM unnest(p_heads)
+    ) || jsonb_build_object(j.lane, jsonb_build_array(j.rank, statement_timestamp() - j.expires, 0)));
 END $$;
 
 -- The lanes of a queue that have jobs, found by hopping from one to the next along the index.

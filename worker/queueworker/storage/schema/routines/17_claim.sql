@@ -149,8 +149,13 @@ BEGIN
 
     LOCK queueworker.job IN ROW EXCLUSIVE MODE;  -- first, so that a wait for it is not taken for a slow search
     v_began := clock_timestamp();
-    v_next := routine.lock_next(v_queues, p_bookmarks, v_choice, p_room);
-    v := v_next.locked;
+    FOR n IN 1..10 LOOP  -- again behind each pile of expired jobs
+        v_next := routine.lock_next(v_queues, p_bookmarks, v_choice, p_room);
+        v := v_next.locked;
+        EXIT WHEN v.modes[1] IS DISTINCT FROM 'expired';
+        p_bookmarks := p_bookmarks || routine.past_expired(v_next.heads, v.tids[1]);
+        EXIT WHEN p_bookmarks IS NULL;  -- there are few, and they are cancelled below
+    END LOOP;
     status.search_seconds := date_part('epoch', clock_timestamp() - v_began);
     status.looked_at := v_began - interval '100 ms';  -- before the jobs whose commits are now on their way
     status.found_empty := v_queues[:v_next.number - 1];
