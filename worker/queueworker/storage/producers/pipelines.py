@@ -19,8 +19,7 @@ _ROWS_PER_STATEMENT = 10_000
 _MEMBERS_PER_LIST = 2000  # a page of inputs reads one whole list of members, so lists are kept short
 _MEMBERS_PER_STATEMENT = 200_000
 
-_RESERVE_JOBS = b"SELECT queueworker.reserve_job_ids($1::text::integer)::text"
-_RESERVE_BATCHES = b"SELECT queueworker.reserve_batch_ids($1::text::integer)::text"
+_RESERVE = b"SELECT queueworker.reserve_ids($1::text::integer)::text"
 _ADD_LINKED = b"SELECT queueworker.add_linked_jobs($1::text::json)::text"
 _ADD_BATCHES = b"SELECT queueworker.add_batches($1::text::json, $2::text::json)::text"
 _SEAL = b"SELECT queueworker.seal_pipeline($1::text::bigint, $2::text::bigint[], $3::text::bigint[])::text"
@@ -77,7 +76,7 @@ class PipelineEnqueueing:
         self._ids, self._received = {-1: -growth.batch_id} if growth else {}, []
         new_batches = range(-1 - bool(growth), -1 - len(layout.batches), -1)
         if new_batches:
-            yield _RESERVE_BATCHES, (raw_json(len(new_batches)),)
+            yield _RESERVE, (raw_json(len(new_batches)),)
             self._assign(new_batches, -1)
         pipeline = growth.pipeline_id if growth else self._batch_id(-1)
 
@@ -116,7 +115,7 @@ class PipelineEnqueueing:
 
     def _add_linked(self, numbers: Sequence[int], pipeline: int | None) -> Iterator[Statement]:
         for some in _slices(numbers, _MEMBERS_PER_STATEMENT):
-            yield _RESERVE_JOBS, (raw_json(len(some)),)
+            yield _RESERVE, (raw_json(len(some)),)
         self._assign(numbers, 1)
         each_number = iter(numbers)
         for chunk in chunks([self._jobs[number - 1] for number in numbers]):

@@ -74,7 +74,8 @@ FROM queueworker.schedule s LEFT JOIN LATERAL (
     ) AS job LIMIT 1
 ) AS fault ON true
 """
-# A range, because the planner makes one of a prefix only when it knows the value. No name has the last character.
+# A range and not LIKE, which uses an index only if the planner knows the prefix. No name has the last character of
+# Unicode.
 _PREFIXED = "name >= %(prefix)s AND name < %(prefix)s || %(last)s"
 _LAST_CHARACTER = "\U0010ffff"
 

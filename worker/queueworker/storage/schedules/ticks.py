@@ -30,7 +30,7 @@ _TRIED_AGAIN_AT_ONCE = 10
 _NEXT = resolve("SELECT q, seconds FROM routine.next_ticks(%s, %s) ORDER BY seconds")
 _LOCK = resolve("SELECT * FROM routine.lock_due_schedules($1, $2, $3, $4, $5)").encode()
 _ADVANCE = resolve("SELECT routine.advance_schedules($1, $2, $3)").encode()
-# A unique job would wait for a twin that is not yet committed.
+# Without the timeout, a unique job would wait for as long as an open transaction has its key.
 _BEFORE_JOBS = "SAVEPOINT jobs; SET LOCAL lock_timeout = '20ms'"
 
 log = logging.getLogger("queueworker")
@@ -55,12 +55,12 @@ class _Group(Struct):
 
 
 class Ticker:
-    """If a set of ticks fails, it tries ever smaller ones. The one at fault is put aside, and stays due."""
+    """If a chunk of ticks fails, it tries smaller chunks until one schedule is left. That is put aside, still due."""
 
     def __init__(self) -> None:
         self.in_code: Sequence[str] = ()  # the schedules in code that it ticks
         self._limit = CHUNK
-        self._aside: dict[str, None] = {}  # keys, the longest aside first
+        self._aside: dict[str, None] = {}  # keys of schedules, in the order in which they were put aside
         self._try_again_at = 0.0
         self._last_complaint = -math.inf
 
@@ -112,7 +112,7 @@ class Ticker:
 
 
 def _enqueue(database: Database, queue: str, groups: Sequence[_Group], clock_ahead: float) -> Exception | None:
-    """Returns what kept it from doing so, in which case it has changed nothing."""
+    """Enqueue the jobs and advance their schedules. After an error it undoes both, and returns the error."""
     now = datetime.fromtimestamp(float(groups[0].now) + clock_ahead, UTC)
 
     @cache

@@ -1,12 +1,8 @@
 -- How producers enqueue a pipeline, in one transaction. They reserve its ids first, so that each row is written once
 -- with all its links. Jobs without any link but their batch go through add_jobs. The model is in routines/02_parts.sql.
 
-CREATE OR REPLACE FUNCTION queueworker.reserve_job_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
-    SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))
-$$;
-
--- From the sequence of jobs, so that a batch's id that is given in place of a job's cannot hit an unrelated job.
-CREATE OR REPLACE FUNCTION queueworker.reserve_batch_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
+-- For jobs and batches alike. They share a sequence, so that a batch's id, given by mistake for a job's, hits no job.
+CREATE OR REPLACE FUNCTION queueworker.reserve_ids(p_count integer) RETURNS json LANGUAGE sql AS $$
     SELECT json_build_object('ids', ARRAY(SELECT nextval('queueworker.job_id_seq') FROM generate_series(1, p_count)))
 $$;
 

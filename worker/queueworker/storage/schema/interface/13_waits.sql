@@ -123,7 +123,7 @@ RETURNS json LANGUAGE sql AS $$
             WHERE c.kind = coalesce(counted.kind, sampled.kind) AND (c.queue IS NULL OR c.queue = counted.queue)
         ) AS cut
         UNION ALL
-        -- Only the worker knows which of them it has started. It is no more than one in each of its processes.
+        -- Only the worker knows which of its claimed jobs have started. This assumes one in each of its processes.
         SELECT queue, 'prefetched', sum(beyond)::bigint, false FROM (
             SELECT queue, greatest(0, sum(remaining) - w.concurrency) AS beyond
             FROM queueworker.claim JOIN queueworker.worker w ON w.id = worker_id WHERE prefetches GROUP BY w.id, queue

@@ -65,14 +65,3 @@ BEGIN
         FOR UPDATE SKIP LOCKED  -- a duplicate may hold one for long
     ));
 END $$;
-
--- Cancel the job with this key if it has expired. Otherwise it would keep the key from a job that is being retried.
-CREATE FUNCTION routine.expire_twin(p_name text, p_unique_key text) RETURNS boolean LANGUAGE plpgsql
-SET enable_seqscan = off AS $$
-DECLARE
-    v_id bigint;
-BEGIN
-    SELECT id INTO v_id FROM queueworker.job
-    WHERE name = p_name AND unique_key = p_unique_key AND queueworker.is_expired(run_at, expires, waits_for, claim_id) IS TRUE;
-    RETURN v_id IS NOT NULL AND routine.expire_these(ARRAY[v_id]) > 0;
-END $$;

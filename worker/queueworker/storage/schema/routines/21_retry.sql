@@ -31,7 +31,8 @@ $$;
 CREATE FUNCTION routine.reinsert_unique(p_id bigint, p_name text, p_key text, p_by_hand boolean) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
-    PERFORM routine.expire_twin(p_name, p_key);
+    -- A twin that has expired must not keep the key from this job.
+    PERFORM routine.expire_these(ARRAY(SELECT id FROM queueworker.job WHERE name = p_name AND unique_key = p_key));
     PERFORM routine.reinsert(ARRAY[p_id], p_by_hand);
     RETURN FOUND;
 EXCEPTION WHEN lock_not_available THEN

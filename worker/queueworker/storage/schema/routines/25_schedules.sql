@@ -9,8 +9,8 @@ CREATE FUNCTION routine.is_halted(p_pool text, p_revision text) RETURNS boolean 
     )
 $$;
 
--- The workers that have a say. About a job name, the one with the lowest rank that knows the name decides.
--- One that is stopping has none, or the last to leave would put its old declarations back.
+-- Whose declarations hold: among the workers that know a job name, the one with the lowest rank decides. A stopping
+-- worker is left out, or the last old worker to leave would put its old declarations back.
 CREATE FUNCTION routine.ranked_workers() RETURNS TABLE (id text, edition text, halted boolean, rank bigint)
 LANGUAGE sql STABLE AS $$
     SELECT w.id, w.edition, h.halted, rank() OVER (ORDER BY h.halted, e.first_seen_at DESC, e.id)
@@ -19,7 +19,8 @@ LANGUAGE sql STABLE AS $$
     WHERE w.expires_at > now() AND NOT w.stopping
 $$;
 
--- Pinned to the key. On statistics from before 100,000 others were set at run time, the planner would read them all.
+-- enable_seqscan is off, because with old statistics the planner would read 100,000 schedules that were set at run time
+-- to find these few.
 CREATE FUNCTION routine.schedules_in_code() RETURNS SETOF queueworker.schedule LANGUAGE sql STABLE
 SET enable_seqscan = off AS $$
     SELECT * FROM queueworker.schedule WHERE NOT at_run_time
@@ -65,7 +66,8 @@ END $$;
 
 -- Lock the longest due schedules of a queue, and return them in groups that differ only in their arguments.
 --
--- While no live worker knows a job, one waiting job stands for all of its ticks. The later ones are `covered`.
+-- While no live worker knows a job, one waiting job is enough for all of its ticks. The later ticks are `covered`, and
+-- enqueue nothing.
 CREATE FUNCTION routine.lock_due_schedules(p_queue text, p_in_code text[], p_aside jsonb, p_limit integer, p_bytes integer)
 RETURNS TABLE (
     tids text, first_key text, line text, zone text, covered boolean, job text, rest text, each_args text, at double precision
@@ -89,8 +91,9 @@ BEGIN
     WHERE coalesce(bytes_before, 0) < p_bytes GROUP BY job_name, placement, cron, timezone, is_covered;
 END $$;
 
--- Note a tick of locked schedules. p_jobs has 0 for one that was covered, and p_next the next tick of each cron line.
--- An interval counts from the tick that was due and not from now, so it never drifts, and missed ticks are passed over.
+-- Move locked schedules on to their next tick. p_jobs has the job that each enqueued, or 0 if it was covered, and
+-- p_next the next tick of each cron line. An interval counts from the tick that was due, so it never drifts. Missed
+-- ticks are skipped.
 CREATE FUNCTION routine.advance_schedules(p_tids text, p_jobs bigint[], p_next double precision[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
 BEGIN

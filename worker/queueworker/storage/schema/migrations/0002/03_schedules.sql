@@ -1,5 +1,6 @@
--- What one release of an app declares: its job names, their options and its schedules. Where two editions disagree,
--- the later one holds. The row outlasts its workers, so that an old worker which restarts does not count as new.
+-- An edition is what one release of an app declares: its job names, their options and its schedules. Where two editions
+-- disagree, the one that was first seen later holds. The row outlasts its workers, so that an old worker which restarts
+-- does not count as new.
 CREATE TABLE queueworker.edition (
     first_seen_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     seen_at       timestamptz NOT NULL DEFAULT now(),  -- to within a day
