@@ -130,6 +130,23 @@ def test_async_bulk_calls_of_any_size_return_their_ids_in_order(basic, sql, coun
     assert {job.id: job.args["key"] for job in sql.jobs()} == dict(zip(ids, keys * 2, strict=True))
 
 
+def test_small_async_calls_need_no_thread_once_connected_also_on_a_loop_like_uvloop(basic, sql):
+    class Loop(asyncio.SelectorEventLoop):
+        def remove_reader(self, fd):
+            super().remove_reader(fd)  # uvloop returns nothing here
+
+        def run_in_executor(self, *_):
+            raise AssertionError("the call went to a thread")
+
+    basic.note.enqueue(0)
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        runner.run(basic.note.enqueue_async(1))
+        runner.run(basic.app.enqueue_many_async(map(basic.note.prepare, [2, 3])))
+
+    assert [job.args["key"] for job in sql.jobs()] == [0, 1, 2, 3]
+
+
 def test_threads_share_one_app(basic, sql):
     with ThreadPoolExecutor(8) as threads:
         enqueued = list(threads.map(basic.note.enqueue, range(200)))

@@ -101,7 +101,8 @@ class Waiter:
         if type(loop) not in _loop_watches_sockets:
             try:
                 loop.add_reader(self._socket, lambda: None)
-                _loop_watches_sockets[type(loop)] = loop.remove_reader(self._socket)
+                loop.remove_reader(self._socket)
+                _loop_watches_sockets[type(loop)] = True
             except NotImplementedError:
                 _loop_watches_sockets[type(loop)] = False
         return _loop_watches_sockets[type(loop)]
