@@ -180,8 +180,8 @@ class Stage:
     def all_started(self) -> bool:
         return 0 not in (self._ledger / "runs").read_bytes()
 
-    def count_started(self) -> int:
-        return self.jobs - (self._ledger / "runs").read_bytes().count(0)
+    def most_runs(self) -> int:
+        return max((self._ledger / "runs").read_bytes())
 
     def value(self, query: str) -> Any:
         return (self.sql.execute(query.encode()).fetchone() or [None])[0]

@@ -32,6 +32,11 @@ BEGIN
     RETURN v_settled;
 END $$;
 
+-- Picks one worker for a duty that is enough for all. Null if no worker is alive.
+CREATE FUNCTION routine.is_oldest_worker(p_worker text) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT id = p_worker FROM queueworker.worker WHERE expires_at > now() ORDER BY started_at LIMIT 1
+$$;
+
 -- Give each orphan, a running job that no claim holds, a claim without a worker. The next rescue settles those.
 --
 -- No index finds running jobs, so this reads p_pages of the table. The clock picks which, and moves on every five
@@ -42,7 +47,7 @@ DECLARE
     v_stretches bigint := pg_relation_size('queueworker.job') / current_setting('block_size')::bigint / p_pages + 1;
     v_first bigint := floor(date_part('epoch', now()) / 5)::bigint % v_stretches * p_pages;
 BEGIN
-    IF p_worker <> (SELECT id FROM queueworker.worker WHERE expires_at > now() ORDER BY started_at LIMIT 1) THEN
+    IF NOT routine.is_oldest_worker(p_worker) THEN
         RETURN;
     END IF;
     INSERT INTO queueworker.claim (id, claimed_at, worker_id, queue, job_ids, remaining)

@@ -1,0 +1,33 @@
+-- Giving back the disk space that a backlog or an old snapshot has made the queue take. Vacuum only frees it for reuse,
+-- and goes on reading the whole of each index.
+
+-- Whether the table of jobs has room for over p_rows jobs, and for three times what it needs. It needs room for its live
+-- and dead rows, and for those that pile up until autovacuum comes again. An entry of its primary key takes about 24 bytes.
+CREATE FUNCTION routine.is_overgrown(p_rows bigint) RETURNS boolean LANGUAGE sql AS $$
+    SELECT CASE WHEN room > p_rows THEN room > 3 * (n_live_tup + n_dead_tup + (
+        SELECT coalesce(sum(succeeded + unsuccessful), 0) FROM queueworker.activity WHERE period > now() - interval '2 min'
+    )) ELSE false END
+    FROM pg_stat_all_tables, LATERAL (SELECT pg_relation_size('queueworker.job_pkey') / 24 AS room) AS key
+    WHERE relid = 'queueworker.job'::regclass
+$$;
+
+-- Whether this worker should rewrite the tables now: they are overgrown, and at most p_jobs jobs would have to be copied.
+-- Counting the jobs also marks the dead index entries, so that the rewrite skips them while it holds its lock.
+CREATE FUNCTION routine.should_shrink(p_worker text, p_rows bigint, p_jobs integer) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    IF NOT routine.is_oldest_worker(p_worker) OR NOT routine.is_overgrown(p_rows)
+       OR NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = 'queueworker.job'::regclass), 'USAGE') THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (SELECT FROM queueworker.job ORDER BY id OFFSET p_jobs);
+END $$;
+
+-- Write a table and its indexes anew. CLUSTER finds the live rows by the key, where VACUUM FULL would read every page.
+-- Producers wait behind its lock, so it soon gives up if it cannot have that.
+CREATE FUNCTION routine.rewrite(p_table text) RETURNS void LANGUAGE plpgsql
+SET enable_sort = off SET lock_timeout = '50ms' AS $$
+BEGIN
+    EXECUTE format('CLUSTER queueworker.%I USING %I', p_table, p_table || '_pkey');
+    EXECUTE format('ALTER TABLE queueworker.%I SET WITHOUT CLUSTER', p_table);
+END $$;
