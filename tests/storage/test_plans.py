@@ -15,6 +15,7 @@ from queueworker.rules.transitions import decide
 from queueworker.storage.connections.database import Database
 from queueworker.storage.producers import enqueue
 from queueworker.storage.workers import claims, recovery, registry, unknown, upkeep
+from queueworker.storage.workers.bookmarks import Bookmarks
 from queueworker.storage.workers.rescans import Rescans
 from queueworker.storage.workers.results import Results, record
 from tests.support.waiting import wait_until
@@ -37,7 +38,7 @@ class Store:
 
     def __init__(self, database):
         self.database = database
-        self.bookmarks = claims.Bookmarks()
+        self.bookmarks = Bookmarks()
         # Pinned, so that the clock does not decide whether a measured call starts over.
         self.promoted_to = upkeep.Bookmark(rescans=Never())
         self.pruned_to = upkeep.Bookmark(rescans=Never())

@@ -28,7 +28,8 @@ from queueworker.runtime.stacks import describe_place
 from queueworker.storage.connections.pool import Pool
 from queueworker.storage.schedules import in_code
 from queueworker.storage.workers import checkpoints, claims, declarations, registry, upkeep
-from queueworker.storage.workers.claims import Bookmarks, ClaimRequest
+from queueworker.storage.workers.bookmarks import Bookmarks
+from queueworker.storage.workers.claims import ClaimRequest
 from queueworker.storage.workers.registry import Registration
 from queueworker.storage.workers.results import Results, record
 from queueworker.storage.workers.running import Report, check_in

@@ -10,10 +10,11 @@ from queueworker.runtime.settings import Settings
 from queueworker.runtime.supervisor.delivery import Delivery
 from queueworker.runtime.supervisor.dispatcher import Dispatcher
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
+from queueworker.runtime.supervisor.scout import Scout
 from queueworker.runtime.supervisor.trial import Trial
-from queueworker.storage.connections.database import Database
+from queueworker.storage.connections.database import Database, ran_out_of_time
 from queueworker.storage.workers import claims, idle, upkeep
-from queueworker.storage.workers.claims import Bookmarks, ClaimReply, ClaimRequest
+from queueworker.storage.workers.claims import ClaimReply, ClaimRequest
 from queueworker.storage.workers.registry import Registration
 from queueworker.storage.workers.rescans import Rescans
 
@@ -37,6 +38,7 @@ class Claimer:
         dispatcher: Dispatcher,
         delivery: Delivery,
         trial: Trial,
+        scout: Scout,
     ) -> None:
         self.finished = False  # with `stop_when_empty`: nothing is left to do
         self._settings = settings
@@ -47,7 +49,8 @@ class Claimer:
         self._trial = trial
         self._queues = list(worker.queues)
         self._timetable = Timetable()
-        self._bookmarks = Bookmarks()
+        self._scout = scout
+        self._bookmarks = scout.bookmarks
         self._peeks = idle.Peeks()
         self._looks_for_peers = Rescans()
         self._most = MAX_CLAIM
@@ -81,7 +84,7 @@ class Claimer:
         modes = {name: mode for name, mode in self._dispatcher.modes().items() if name not in withheld}
         if withheld and not modes:  # the claim would read through the whole backlog, and find nothing
             return
-        peeks_first = self._timetable.only_polls(now) and not self._refused_room
+        peeks_first = self._timetable.only_polls(now) and not (self._refused_room or self._bookmarks.need_scout)
         request = ClaimRequest(
             worker_id=self._worker.id,
             queues=tuple(self._queues),
@@ -106,7 +109,9 @@ class Claimer:
         question, self._question = self._question, None
         try:
             reply = question.reply.result()
-        except DATABASE_ERRORS:
+        except DATABASE_ERRORS as error:
+            if ran_out_of_time(error):
+                self._scout.send()
             self._delivery.claim_failed(now)
             self._timetable.found_nothing(now, poll_in=POLL_INTERVAL, claim_in=POLL_INTERVAL)
             return
@@ -121,7 +126,7 @@ class Claimer:
     def tell_peers(self) -> None:
         """A step of its own, so that the job is on its way to a process first."""
         hint, self._answered = self._answered, None
-        if hint and self._timetable.is_open(hint):
+        if hint and self._timetable.is_open(hint) and not self._bookmarks.need_scout:
             self._link.start(idle.tell_peers, hint, self._looks_for_peers)
 
     def _take_claim(self, question: _Question, reply: ClaimReply, now: float) -> None:
@@ -153,6 +158,8 @@ class Claimer:
         return self._claim(database, request)
 
     def _claim(self, database: Database, request: ClaimRequest) -> _Reply:
+        # After the scout has found a job far back, a claim steps over all that lies between.
+        database.allow(4 * self._bookmarks.scan_seconds)
         reply = claims.claim(database, request)
         status = reply.status
         may_be_last = self._settings.stop_when_empty and request.empty

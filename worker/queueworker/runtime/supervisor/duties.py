@@ -1,10 +1,9 @@
 """What every worker does on the side. Each duty runs in the link's thread, and returns when it is next due."""
 
 import logging
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from time import monotonic
 
 from queueworker.rules.asking import Peers
 from queueworker.rules.health import renewal_interval
@@ -22,7 +21,7 @@ from queueworker.storage.workers import (
     recovery,
     registry,
     running,
-    unknown,
+    shrinking,
     upkeep,
 )
 from queueworker.storage.workers.activity import Tally
@@ -32,6 +31,7 @@ _INTERVAL = 5.0
 _PROMOTE_INTERVAL = 1.0
 _TICK_INTERVAL = 0.5  # another process may set a schedule at any time
 _CHECK_IN_INTERVAL = 0.5
+_SHRINK_INTERVAL = 20.0
 _ACTIVITY_INTERVAL = activity.PERIOD / 5
 
 log = logging.getLogger("queueworker")
@@ -57,7 +57,6 @@ class Duties:
         self._processes = processes
         self._statistics = statistics
         self._lease_interval = renewal_interval(worker.lease)
-        self._unknown_names: set[str] = set()
         self._promoted_to, self._pruned_to = upkeep.Bookmark(), upkeep.Bookmark()
         # Each starts a duty. Two first take from the loop what they are to report.
         starters: list[Callable[[], Future[float]]] = [
@@ -72,7 +71,7 @@ class Duties:
             lambda: link.start(self.declare),
             lambda: link.start(self._prune),
             self.report_activity,
-            lambda: link.start(self._survey),
+            lambda: link.start(self._shrink),
             lambda: link.start(self._look_around),
         ]
         self._due = dict.fromkeys(starters, 0.0)
@@ -152,22 +151,7 @@ class Duties:
         self.restart_requested, self.peers = registry.look_around(database, self._worker.id)
         return self._lease_interval
 
-    def _survey(self, database: Database) -> float:
-        began, known = monotonic(), [*self._worker.policies]
-        by_queue, in_the_way = Counter(dict.fromkeys(self._worker.queues, 0)), Counter[str]()
-        for found in unknown.survey(database, self._worker.queues, known):
-            by_queue[found.queue] += found.count
-            in_the_way[found.queue] += found.in_the_way
-            if found.name not in self._unknown_names and len(self._unknown_names) < 100:
-                self._unknown_names.add(found.name)
-                log.warning(
-                    "queue %s has jobs named %r, which this app does not define; they wait for one that does",
-                    found.queue,
-                    found.name,
-                )
-        for queue, count in by_queue.items():
-            self._statistics.metrics.unknown.labels(queue).set(min(count, unknown.SURVEYED))
-        if (crowded := in_the_way.most_common(1)) and crowded[0][1] >= unknown.SURVEYED / 2:
-            unknown.move_aside(database, crowded[0][0], known)
-            return monotonic() - began  # claims have the connection for as long again
-        return max(_INTERVAL, min(50 * (monotonic() - began), 60))  # an old snapshot makes it slow
+    def _shrink(self, database: Database) -> float:
+        if shrinking.shrink(database, self._worker.id):
+            log.info("shrank the queue's tables, which were far larger than they need to be")
+        return _SHRINK_INTERVAL

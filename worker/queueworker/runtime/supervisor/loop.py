@@ -28,7 +28,9 @@ from queueworker.runtime.supervisor.metrics import Metrics
 from queueworker.runtime.supervisor.processes import Processes
 from queueworker.runtime.supervisor.recorder import Recorder
 from queueworker.runtime.supervisor.resources import Resources
+from queueworker.runtime.supervisor.scout import SCOUT_DEADLINE, Scout
 from queueworker.runtime.supervisor.statistics import Statistics
+from queueworker.runtime.supervisor.survey import Survey
 from queueworker.runtime.supervisor.timeouts import Timeouts
 from queueworker.runtime.supervisor.trial import Trial
 from queueworker.storage.connections.database import LOCK_TIMEOUT, STATEMENT_TIMEOUT, Database
@@ -69,7 +71,10 @@ class Supervisor:
         self._timeouts = Timeouts(kinds, processes)
         self._dispatcher = Dispatcher(shape, kinds, processes, recorder, statistics)
         self._delivery = Delivery(self._outbound, recorder, metrics, worker.name, settings.keep_succeeded)
-        self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._delivery, self._trial)
+        self._scout = scout = Scout(
+            worker, self._inbound, lambda: Link(connect(deadline=SCOUT_DEADLINE), self._bell), Survey(worker, metrics)
+        )
+        self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._delivery, self._trial, scout)
         self._checkpointer = Checkpointer(self._outbound, processes.slots)
         self._lease = Lease(self._outbound, worker, statistics)
         self._duties = Duties(self._inbound, worker, processes, statistics)
@@ -128,6 +133,7 @@ class Supervisor:
         if self._registered:
             self._lease.keep(now, self._recorder.claims, self._claimer.awaited, self._processes.memory)
             self._duties.carry_on(now)
+            self._scout.carry_on(now)
         if self._taking_jobs:  # no sooner, or a slow start would use up the trial before the first job
             self._trial.keep(now)
 
@@ -137,7 +143,7 @@ class Supervisor:
 
     def _time_to_wait(self) -> float:
         """A step that was already due in the last turn is waiting for something else, which will ring."""
-        steps = self._claimer, self._checkpointer, self._delivery, self._lease, self._trial, self._duties
+        steps = self._claimer, self._checkpointer, self._delivery, self._lease, self._trial, self._duties, self._scout
         times = (step.due for step in steps)
         return max(0.0, min(self._next_round(), *(time for time in times if time > self._now), math.inf) - monotonic())
 

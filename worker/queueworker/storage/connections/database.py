@@ -40,6 +40,11 @@ _GRANT_ADVICE = (
 )
 
 
+def ran_out_of_time(error: Exception) -> bool:
+    """Whether the deadline ended a statement: the server's or, behind a pooler, our own."""
+    return isinstance(cause := error.__cause__, StatementFailed) and cause.sqlstate in (STATEMENT_TIMEOUT, None)
+
+
 class Database:
     """For one caller at a time. Each statement commits on its own, unless inside `transaction()`.
 
@@ -59,7 +64,7 @@ class Database:
         application_name: str = "queueworker",
     ) -> None:
         self._dsn = dsn
-        self._deadline = deadline
+        self._deadline = self._usual_deadline = deadline
         self._lease = lease
         self._application_name = application_name
         self._session: Session | None = None
@@ -125,6 +130,15 @@ class Database:
                     self._session.connection.cancel_safe(timeout=2)
             self.close()
             raise
+
+    def allow(self, seconds: float) -> None:
+        """Stretch the deadline to at least `seconds`. A change takes a new connection, so it goes by doubling."""
+        deadline = self._usual_deadline
+        while deadline and deadline < seconds:
+            deadline *= 2
+        if deadline != self._deadline:
+            self._deadline = deadline
+            self.close()
 
     def drop_if_stale(self) -> None:
         if self._session and self._session.is_stale:

@@ -16,14 +16,13 @@ from queueworker.rules.pace import MAX_WAIT
 from queueworker.storage.connections.database import Database
 from queueworker.storage.connections.literals import raw_array, raw_json
 from queueworker.storage.schema.sources import resolve
-from queueworker.storage.workers.rescans import Rescans
 from queueworker.storage.workers.results import Successes
 
 Bookmark = tuple[int, str, int]  # the negated priority, place and id of a job
 
 MAX_CLAIM_BYTES = 4 * 1024 * 1024
 
-_COMMON_LANE = ""
+COMMON_LANE = ""
 _CLAIM = resolve("""
 CALL routine.claim_jobs($1, $2, $3, $4, $5, $6, $7, ROW($8, $9, $10, $11, $12, $13), NULL, NULL, NULL, NULL)
 """).encode()
@@ -58,7 +57,7 @@ class ClaimStatus(Struct, frozen=True):
     found_empty: list[str] = []  # queues
     looked_at: str = ""  # a job that is added to those after this look has a later run_at, as a rule
     bookmarks: dict[str, Bookmark] = {}  # by lane, for the queue that the jobs are from
-    lane: str = _COMMON_LANE  # another only if the jobs take turns
+    lane: str = COMMON_LANE  # another only if the jobs take turns
     search_seconds: float = 0.0
     recorded: int | None = None  # how many of the successes were still under their claim; None if it left them
 
@@ -112,28 +111,3 @@ def _assemble(claim_id: int, columns: bytes, names: bytes, arguments: bytes, sen
     for job, seconds in zip(jobs, time_left, strict=False):
         job.expires_at = None if seconds is None else sent + seconds
     return jobs
-
-
-class Bookmarks:
-    """Where one worker's claims have got to in each of its queues."""
-
-    def __init__(self) -> None:
-        self.last_lanes: dict[str, str] = {}
-        self._by_queue: dict[str, dict[str, Bookmark]] = {}
-        self._rescans = Rescans()
-
-    def for_next_claim(self) -> Mapping[str, Mapping[str, Bookmark]]:
-        if self._rescans.begin_if_due():
-            self._by_queue = {}
-        return self._by_queue
-
-    def advance(self, reply: ClaimReply) -> None:
-        status, known = reply.status, len(self._by_queue)
-        now = (0, status.looked_at, 0)
-        for queue in status.found_empty:
-            self._by_queue.setdefault(queue, {_COMMON_LANE: now})
-        if reply.jobs:
-            self.last_lanes[reply.jobs[0].queue] = status.lane
-            self._by_queue.setdefault(reply.jobs[0].queue, {_COMMON_LANE: now}).update(status.bookmarks)
-        if len(self._by_queue) > known:
-            self._rescans.add_cost(status.search_seconds)

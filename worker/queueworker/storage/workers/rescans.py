@@ -21,10 +21,15 @@ class Rescans:
         self._began = 0.0
         self._cost = self._cost_before = 0.0
 
+    @property
+    def cost(self) -> float:
+        """The quicker of the last two scans, because a single slow one may be a stall of the server."""
+        return min(self._cost, self._cost_before)
+
     def begin_if_due(self) -> bool:
-        """Whether to drop the bookmarks now. One slow scan may be a stall of the server, so it takes two in a row."""
+        """Whether to drop the bookmarks now."""
         now = monotonic()
-        if now < self._began + pause_after(min(self._cost, self._cost_before)):
+        if now < self._began + pause_after(self.cost):
             return False
         self._began, self._cost_before, self._cost = now, self._cost or self._cost_before, 0.0
         return True
