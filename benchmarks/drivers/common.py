@@ -66,7 +66,8 @@ async def produce(action: str, count: int, **calls: Callable[[Any], Any]) -> Non
     enqueue = calls.get(action) or calls.get("one_async" if "one" not in calls else "one")
     assert enqueue
     if action == "flow":
-        return await keep_flowing(count, enqueue)
+        await keep_flowing(count, enqueue)
+        return
     ranges = [range(first, min(first + PER_CALL, count)) for first in range(0, count, PER_CALL)]
     first, *rest = ranges if action in ("bulk", "waits") else range(count)
     pauses, sent = random.Random(1), [0.0]
