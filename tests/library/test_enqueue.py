@@ -80,6 +80,16 @@ def test_enqueue_many_returns_the_ids_in_order(basic, sql):
     assert len(key_by_id) == 3000
 
 
+def test_enqueue_many_keeps_its_order_when_large_arguments_need_several_statements(basic, sql):
+    sizes = [1, 9 * 2**20, 2, 3, 5 * 2**20]
+
+    enqueued = basic.app.enqueue_many(basic.note.prepare("x" * size) for size in sizes)
+
+    assert [(job.id, len(job.args["key"])) for job in sql.jobs()] == [
+        (job.id, size) for job, size in zip(enqueued, sizes, strict=True)
+    ]
+
+
 def test_enqueue_many_mixes_jobs_and_options(basic, sql):
     basic.app.enqueue_many([basic.mail.prepare(1), basic.note.options(delay=3600).prepare(2)])
 
