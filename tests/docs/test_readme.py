@@ -7,12 +7,12 @@ from tests.operator.samples import ended, pod
 
 def test_the_readme_shows_an_oom_in_the_operators_own_words():
     killed = pod(state=ended())
-    killed["metadata"]["name"] = "reports-7c9d5b6f4-x2x8q"
+    killed["metadata"]["name"] = "reports-588f7f67db-qzd84"
     [death] = oom_deaths(killed)
     hog = ClaimedJob(4, 1, "shop.jobs.build_report", "reports")
-    others = [ClaimedJob(number, 1, "shop.jobs.export", "reports") for number in (1, 2, 3)]
+    others = [ClaimedJob(number, 1, "shop.jobs.build_report", "reports") for number in (1, 2, 3)]
 
     message = describe(death, Settlement(failed={"oom_killed": [hog]}, returned=others))
 
     [shown] = blocks("README.md", "console")
-    assert " ".join(shown.text.split()).endswith(f"Warning OOMKilled QueueWorker/reports {message}")
+    assert f"Warning OOMKilled QueueWorker/reports {message} 2s Warning" in " ".join(shown.text.split())
