@@ -55,9 +55,8 @@ def report(starts: list[float], marks: list[tuple[float, str, float]]) -> None:
     for (began, _, _), (ended, phase, size) in pairwise(marks):
         within = starts[bisect(starts, began) : bisect(starts, ended)]
         pause = max(later - earlier for earlier, later in pairwise([began, *within, ended]))
-        print(
-            f"| {ended - marks[0][0]:.0f} | {phase} | {len(within) / (ended - began):,.0f} | {pause:.2f} | {size:,.0f} |"
-        )
+        rate = len(within) / (ended - began)
+        print(f"| {ended - marks[0][0]:.0f} | {phase} | {rate:,.0f} | {pause:.2f} | {size:,.0f} |")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def blow_up(database):
 
 def vacuum(database):
     """Returns whether the server's statistics have caught up."""
-    database.query("VACUUM queueworker.job", alone=True)
+    database.query("VACUUM (DISABLE_PAGE_SKIPPING) queueworker.job", alone=True)
     [(is_counted,)] = database.query("""
         SELECT n_live_tup + n_dead_tup = (SELECT count(*) FROM queueworker.job) FROM pg_stat_all_tables
         WHERE relname = 'job'

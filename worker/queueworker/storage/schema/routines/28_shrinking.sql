@@ -4,11 +4,10 @@
 -- Whether the table of jobs has room for over p_rows jobs, and for three times what it needs. It needs room for its live
 -- and dead rows, and for those that pile up until autovacuum comes again. An entry of its primary key takes about 24 bytes.
 CREATE FUNCTION routine.is_overgrown(p_rows bigint) RETURNS boolean LANGUAGE sql AS $$
-    SELECT CASE WHEN room > p_rows THEN room > 3 * (n_live_tup + n_dead_tup + (
-        SELECT coalesce(sum(succeeded + unsuccessful), 0) FROM queueworker.activity WHERE period > now() - interval '2 min'
-    )) ELSE false END
-    FROM pg_stat_all_tables, LATERAL (SELECT pg_relation_size('queueworker.job_pkey') / 24 AS room) AS key
-    WHERE relid = 'queueworker.job'::regclass
+    SELECT pg_relation_size('queueworker.job_pkey') / 24 > greatest(p_rows, 3 * (
+        pg_stat_get_live_tuples('queueworker.job'::regclass) + pg_stat_get_dead_tuples('queueworker.job'::regclass)
+        + (SELECT coalesce(sum(succeeded + unsuccessful), 0) FROM queueworker.activity WHERE period > now() - interval '2 min')
+    ))
 $$;
 
 -- Whether this worker should rewrite the tables now: they are overgrown, and at most p_jobs jobs would have to be copied.
