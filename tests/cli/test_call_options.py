@@ -12,3 +12,9 @@ def test_a_job_is_enqueued_for_later_with_its_own_options_and_then_run_now(cli, 
 
     assert sql.job(job_id).state == "succeeded"
     assert sql.job(echo).result == {"source": "a=b", "region": "eu"}
+
+
+def test_dsn_wins_over_the_database_of_the_app(cli, sql, dsn):
+    cli.run("enqueue", "tests.apps.rotating.note", '{"key": "a"}', "--app", "tests.apps.rotating", "--dsn", dsn)
+
+    assert [job.args for job in sql.jobs()] == [{"key": "a"}]
