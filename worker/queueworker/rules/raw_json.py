@@ -37,11 +37,11 @@ def has_raw(annotation: object) -> bool:
 
 def raws_in(value: object) -> list[Raw]:
     """Every Raw, at any depth. msgspec does the walk, many times faster than Python, and hands them to the hook."""
-    if type(value) in _SCALARS:
+    if _SCALARS.issuperset(map(type, value.values())) if type(value) is dict else type(value) in _SCALARS:
         return []
     unknown: list[object] = []
     msgspec.to_builtins(value, enc_hook=unknown.append)
-    return [found for found in unknown if isinstance(found, Raw)] if unknown else []
+    return [found for found in unknown if isinstance(found, Raw)]
 
 
 def raw_flaw(raw: Raw) -> str | None:

@@ -17,8 +17,9 @@ from queueworker.runtime.ipc.board import STOPPING, Board
 from queueworker.runtime.ipc.channel import Channel
 from queueworker.runtime.ipc.messages import Ended, Progress, Returned, Stopped
 from queueworker.runtime.stacks import describe_place
+from queueworker.storage.workers.results import ReturnValue
 
-Report = tuple[int, int, int, bytes] | Returned | Ended | Stopped  # a tuple is a success, for the board
+Report = tuple[int, int, int, ReturnValue] | Ended | Stopped  # a tuple is a success: id, started, ended and result
 
 
 class Reporter:
@@ -44,11 +45,15 @@ class Reporter:
             self.channel.send(message)
 
     def success(self, job: Job, started: int, value: object) -> int:
-        """`prepare` and `send`, made quick for the usual case. Returns the time of the end."""
-        if value is None and not job._stopped and not self._is_copy:
-            self.board.add_success(job._claimed.id, started, ended := monotonic_ns())
+        """`prepare` and `send`, made quick for the usual cases. Returns the time when it is done."""
+        ended = monotonic_ns()
+        if job._stopped or self._is_copy:
+            self.send(self.prepare(job, started, value, None))
+        elif value is None:
+            self.board.add_success(job._claimed.id, started, ended)
             return ended
-        self.send(self.prepare(job, started, value, None))
+        else:
+            self._send_result(job._claimed.id, started, ended, encode_result(value))
         return monotonic_ns()
 
     def failure(self, job: Job, error: BaseException, started: int) -> None:
@@ -66,10 +71,7 @@ class Reporter:
             return Stopped(job.id, describe_place(frames) if frames else None)
         ended = monotonic_ns()
         if error is None:
-            json, problem = ("", None) if value is None else encode_result(value)
-            if json is None:
-                return Returned(job.id, started, ended, (None, problem))
-            return job._claimed.id, started, ended, json.encode()
+            return job._claimed.id, started, ended, ("", None) if value is None else encode_result(value)
         run = explain(error, started, ended, self._runners[job.name].retry_on)
         if run.outcome is Outcome.RELEASED and not run.delay and self.stopping:
             run = replace(
@@ -80,9 +82,13 @@ class Reporter:
         return Ended(job.id, run)
 
     def send(self, report: Report) -> None:
-        if not isinstance(report, tuple):
+        if isinstance(report, tuple):
+            self._send_result(*report)
+        else:
             self.channel.send(report)
-            return
-        job_id, started, ended, json = report
-        if not self.board.add_success(job_id, started, ended, json):
-            self.channel.send(Returned(job_id, started, ended, (json.decode(), None)))
+
+    def _send_result(self, job_id: int, started: int, ended: int, result: ReturnValue) -> None:
+        """On the board, unless the value does not fit there or could not be encoded."""
+        json = result[0]
+        if json is None or not self.board.add_success(job_id, started, ended, json.encode()):
+            self.channel.send(Returned(job_id, started, ended, result))
