@@ -28,7 +28,7 @@ def test_a_visitor_and_files_in_dev_shm_fail_only_the_job_that_does_not_fit_a_cl
 
     # The second visit is to the isolation run.
     sql.rows("SELECT pg_advisory_lock(%s)", GATE)
-    visited = hold(sql, 185, gate=GATE)
+    visited = hold(sql, 180, gate=GATE)  # a clean pod has room for 183 MiB, and the visitor takes more than the rest
 
     def visit_until_stopped(runs: int) -> None:
         while len(sql.outcomes(visited)) < runs:  # on a busy machine, a visit can be over before the guard has looked
