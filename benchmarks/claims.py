@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -45,7 +45,8 @@ def singly(servers: Servers) -> Figures:
 def crowd(servers: Servers) -> Figures:
     """Jobs come one by one to 50 idle workers, and then one for each worker in a single transaction."""
     singles = 20
-    with Stage(servers, OURS, singles + IDLE_WORKERS) as stage:
+    with Stage(servers, OURS, singles + IDLE_WORKERS) as stage, ExitStack() as cleanup:
+        cleanup.callback(stage.kill_workers)  # stopping 50 in good order could take minutes
         _start_workers(stage, IDLE_WORKERS)
         time.sleep(5)  # until each has counted its peers
         cpu, calls = _database_cpu(stage), _calls(stage, _CLAIM)
@@ -54,12 +55,11 @@ def crowd(servers: Servers) -> Figures:
         burst = _enqueue(stage, "slow", range(singles, stage.jobs))
         stage.wait_until(stage.all_started)
         starts = stage.starts_so_far()
-        stage.kill_workers()
         return {
-            "Claims for one enqueue, with 50 idle workers": calls / singles,
+            f"Claims for one enqueue, with {IDLE_WORKERS} idle workers": calls / singles,
             "Database CPU in the half second after it, ms": 1000 * cpu / singles,
             "Its pick-up, p50, ms": 1000 * statistics.median(starts[n] - call for n, call in enumerate(sent)),
-            "Until all of 50 jobs have started, ms": 1000 * (max(starts) - burst),
+            f"Until all of {IDLE_WORKERS} jobs have started, ms": 1000 * (max(starts) - burst),
         }
 
 
