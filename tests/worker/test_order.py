@@ -59,3 +59,14 @@ def test_strict_order_empties_the_first_queue_first(basic, workers, ledger):
     workers.drain("basic", queues="mail,default", strict_order=True)
 
     assert ledger.keys("start") == ["mail"] * 50 + ["default"] * 50
+
+
+def test_among_slow_jobs_a_claim_locks_only_the_job_that_it_takes(load_app, sql, workers, ledger):
+    jobs = load_app("faults")
+    *_, third = (jobs.charge.enqueue(key).id for key in "abc")
+    workers.start("faults", concurrency=1)
+
+    ledger.open_gate("a")
+    ledger.wait_for("start", "b")
+
+    assert sql.value("SELECT xmax::text FROM queueworker.job WHERE id = %s", third) == "0"

@@ -53,10 +53,12 @@ class Claimer:
         self._bookmarks = scout.bookmarks
         self._peeks = idle.Peeks()
         self._looks_for_peers = Rescans()
-        self._most = MAX_CLAIM
-        self._refused_room: tuple[Room, bool] | None = None  # with any other room, it is worth asking again
+        self._most = MAX_CLAIM  # jobs in the next claim, unless more processes are free
+        self._expects_slow_jobs = False  # the last claim ended with a job that needs a free process
+        # The room that was too small for the next job, and whether the worker was empty. A change is a reason to ask.
+        self._refused_room: tuple[Room, bool] | None = None
         self._question: _Question | None = None
-        self._answered: Hint | None = None  # the peers have not been told yet
+        self._answered: Hint | None = None  # a claim has answered this hint, and the peers have not been told yet
 
     @property
     def due(self) -> float:
@@ -92,7 +94,7 @@ class Claimer:
             free=room.free,
             threads=room.threads,
             tasks=room.tasks,
-            limit=min(room.limit, self._trial.largest_claim, max(room.free, self._most)),
+            limit=self._limit(room),
             empty=empty,
             bookmarks={} if empty and self._settings.stop_when_empty else self._bookmarks.for_next_claim(),
             last_lanes=self._bookmarks.last_lanes,
@@ -124,15 +126,21 @@ class Claimer:
             self.finished = True
 
     def tell_peers(self) -> None:
-        """A step of its own, so that the job is on its way to a process first."""
+        """The loop calls this after the handover, so that the job's start does not wait for it."""
         hint, self._answered = self._answered, None
         if hint and self._timetable.is_open(hint) and not self._bookmarks.need_scout:
             self._link.start(idle.tell_peers, hint, self._looks_for_peers)
 
+    def _limit(self, room: Room) -> int:
+        """A claim that locks more rows than it can take has to read its jobs twice, and hides the rest from others."""
+        limit = min(room.limit, self._trial.largest_claim, max(room.free, self._most))
+        if self._expects_slow_jobs and room.free:
+            return min(limit, room.free + room.threads + room.tasks)
+        return limit
+
     def _take_claim(self, question: _Question, reply: ClaimReply, now: float) -> None:
         request, status = question.request, reply.status
         self._bookmarks.advance(reply)
-        # Rows that a claim locks and then leaves are wasted work, and hidden from other workers meanwhile.
         self._most = max(2 * len(reply.jobs), 4) if status.blocked else min(2 * self._most, MAX_CLAIM)
         if question.answers:
             self._answered = question.answers
@@ -144,6 +152,7 @@ class Claimer:
             self._timetable.found_nothing(now, poll_in=poll_in, claim_in=status.ask_again_in)
             return
         self._timetable.ask_now()
+        self._expects_slow_jobs = request.modes[reply.jobs[-1].name] == "single"
         if not self._settings.strict_order:
             served = self._queues.index(reply.jobs[0].queue) + 1
             self._queues = self._queues[served:] + self._queues[:served]
@@ -162,6 +171,7 @@ class Claimer:
         database.allow(4 * self._bookmarks.scan_seconds)
         reply = claims.claim(database, request)
         status = reply.status
+        # Before a worker with `stop_when_empty` leaves, it does the upkeep that could give it another job.
         may_be_last = self._settings.stop_when_empty and request.empty
         if not may_be_last or reply.jobs or status.blocked or status.ask_again_in is not None:
             return reply
