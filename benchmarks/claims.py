@@ -4,7 +4,6 @@ To measure another commit, put its `worker` folder first on PYTHONPATH.
 """
 
 import os
-import random
 import socket
 import statistics
 import subprocess
@@ -72,7 +71,7 @@ def pooled(servers: Servers) -> Figures:
         cpu = _database_cpu(stage)
         time.sleep(10)
         cpu = _database_cpu(stage) - cpu
-        sent = _trickle(stage, stage.jobs, pause=1.2)  # the claims that follow a job end after 0.85 s
+        sent = _trickle(stage, stage.jobs, pause=1.5)  # the claims that follow a job end after 0.85 s
         waits = [start - call for start, call in zip(stage.starts(), sent, strict=True)]
         return {
             "Pick-up behind PgBouncer, p50, ms": 1000 * statistics.median(waits),
@@ -102,10 +101,11 @@ def _enqueue(stage: Stage, name: str, numbers: range) -> float:
 
 
 def _trickle(stage: Stage, jobs: int, pause: float) -> list[float]:
-    sent, chance = [], random.Random(1)
+    """The pauses are spread evenly, so that few jobs meet every phase of a worker's polling."""
+    sent = []
     for number in range(jobs):
         sent.append(_enqueue(stage, "once", range(number, number + 1)))
-        time.sleep(pause * chance.uniform(0.75, 1.25))
+        time.sleep(pause * (0.75 + 0.5 * number / jobs))
     return sent
 
 

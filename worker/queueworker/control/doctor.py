@@ -86,8 +86,8 @@ def _pooler(session: health.Session) -> Finding:
     return Finding(
         "pooler",
         "warning",
-        "a pooler is in between; in transaction mode, idle workers take up to a second to see a new job",
-        "If that second matters, give workers the server's own address. Each needs two connections.",
+        "a pooler is in between; in transaction mode, idle workers poll, and take up to 0.2 s to see a job",
+        "If that delay matters, give workers the server's own address. Each needs two connections.",
     )
 
 

@@ -44,9 +44,9 @@ class Timetable:
         self._answer_at = self._follow_up_at = self._poll_at = math.inf
         self._follow_up_delay = _FIRST_FOLLOW_UP
         self._open: dict[str, tuple[Hint, float]] = {}  # each queue's last hint and its time, the newest last
-        self._to_answer = ""  # a queue
+        self._to_answer = ""  # the queue whose hint `_answer_at` is for
         self._was_late = False  # the last answer did not come at once
-        self._stands_in = False  # for workers that should have answered before it
+        self._stands_in = False  # it answers at once, whatever its turn
 
     @property
     def due(self) -> float:
@@ -74,13 +74,13 @@ class Timetable:
         """Returns the hint that this claim answers, if other workers are waiting to answer it too."""
         answers = self._answer_at <= now < self._claim_at and peers.total > _ANSWER_AT_ONCE
         self._poll_at = math.inf
-        if not self.only_polls(now):  # a peek is no substitute for a claim that is planned
+        if not self.only_polls(now):  # a poll may be just a peek, which cancels no planned claim
             self._claim_at = self._answer_at = self._follow_up_at = math.inf
         hint, _ = self._open.get(self._to_answer, (None, 0))
         return hint if answers and hint and hint.token else None
 
     def answered(self, *, got_jobs: bool) -> None:
-        """A worker that got the job although it was not among the first answers at once, until another is quicker."""
+        """A late answer gets a job if the peers before it are busy. Then answer at once, until a claim is in vain."""
         self._stands_in = got_jobs and (self._was_late or self._stands_in)
 
     def found_nothing(self, now: float, *, poll_in: float, claim_in: float | None) -> None:

@@ -1,4 +1,4 @@
-"""Saves and loads checkpoints for the job processes. All that arrive during one commit share the next.
+"""Saves and loads checkpoints for the job processes. Saves that arrive during one commit share the next.
 
 A job waits for its answer, also through an outage of the database. Its timeout keeps running meanwhile.
 """
@@ -48,7 +48,7 @@ class Checkpointer:
                 self._running = group, self._link.start_quietly(partial(_run, errands=[errand for _, errand in group]))
 
     def _next_group(self) -> list[Asked]:
-        """A load ends the group, since its answer may be megabytes."""
+        """The errands for one call. It has at most one load, since the answer to that may be megabytes."""
         group, chars, taken = [], 0, 0
         for slot, errand in self._waiting[:_MOST_ERRANDS]:
             taken += 1

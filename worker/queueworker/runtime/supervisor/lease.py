@@ -34,7 +34,7 @@ class Lease:
 
     @property
     def live(self) -> bool:
-        """Counted from when the renewal was sent, and cut short, so that it ends here well before it does there."""
+        """Trust 90% of the lease, counted from when the renewal was sent, so as to give up before any rescue."""
         return monotonic() < self._renewed + self._worker.lease * TRUSTED_SHARE
 
     def announce_shutdown(self) -> None:
@@ -47,7 +47,8 @@ class Lease:
             renewal, self._renewal = self._renewal, None
             interval = renewal_interval(self._worker.lease)
             try:
-                # A claim can commit after its connection was given up, and a failover can bring back a closed one.
+                # A stray is a claim that the database has for this worker, and the worker does not. It may have
+                # committed after its connection was given up, or a failover may have brought it back.
                 strays = [claim for claim in renewal.result() if claim not in claims and claim != awaited]
             except DATABASE_ERRORS:
                 strays, interval = [], min(RETRY_DELAY, interval)
@@ -72,7 +73,8 @@ class Lease:
         """For a worker that has delivered all its results, so that any claim it still has is a stray."""
         if strays := self.renew(database):
             self._return_strays(database, strays)
-        # Its last jobs may have made room for parked ones, whose pool is at zero and wakes only for jobs that are due.
+        # The last jobs may have made room for parked ones. A pool that is scaled to zero wakes only for due jobs, so
+        # this worker has to make them due.
         upkeep.promote(database, self._worker.queues)
         registry.deregister(database, self._worker.id)
 

@@ -45,7 +45,7 @@ class Link:
         self._thread.start()
 
     def start(self, function: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """The caller is expected to try again after an error, and the log says so."""
+        """An error is logged with "will keep trying", so the caller has to try again."""
 
         def call(database: Database) -> T:
             try:
@@ -60,12 +60,14 @@ class Link:
         return self.start_quietly(call)
 
     def start_quietly(self, function: Callable[[Database], T]) -> Future[T]:
+        """Like `start`, but it neither logs an error nor starts listening."""
         future: Future[T] = Future()
         self._calls.append((function, future))
         self._bell.ring()
         return future
 
     def note(self, error: Exception | None) -> None:
+        """Log when a problem begins, changes or ends."""
         problem = str(error) if error else None
         if problem and problem != self.problem:
             log.warning("%s; will keep trying", problem)

@@ -102,7 +102,7 @@ class Supervisor:
                 self._request_stop()
                 self._turn_until(lambda: self._is_idle() or self._now > self._give_up_at)
             except Exception as fault:
-                # A job may be the cause, and must not be free to do it for ever.
+                # A job may have caused the fault. Counting a loss against it keeps it from stopping every worker.
                 self._request_stop(at_once=True)
                 self._stop(Run(Outcome.WORKER_LOST, f"Worker {self._worker.name} failed: {fault}"))
                 raise
@@ -142,10 +142,11 @@ class Supervisor:
             self._turn()
 
     def _time_to_wait(self) -> float:
-        """A step that was already due in the last turn is waiting for something else, which will ring."""
+        """A step that was already due in the last turn is left out. It awaits a reply or a message, which wakes us."""
         steps = self._claimer, self._checkpointer, self._delivery, self._lease, self._trial, self._duties, self._scout
         times = (step.due for step in steps)
-        return max(0.0, min(self._next_round(), *(time for time in times if time > self._now), math.inf) - monotonic())
+        wake_at = min([self._next_round(), *(time for time in times if time > self._now)])
+        return max(0.0, wake_at - monotonic())
 
     def _next_round(self) -> float:
         if not self._recorder.not_ended and self._taking_jobs:
@@ -170,7 +171,7 @@ class Supervisor:
         self._processes.make_round(now)
 
     def _stop_limited_jobs(self) -> None:
-        """Another worker may soon be given their place under the limit. All other jobs run on."""
+        """Once the lease has run out, another worker may get these jobs' places under their concurrency limits."""
         limited = {name for name, policy in self._worker.policies.items() if policy.limit and policy.limit.concurrency}
         run = Run(Outcome.INTERRUPTED, "Its worker could not renew its lease, and the job has a concurrency limit.")
         time_left = self._worker.lease * (1 - TRUSTED_SHARE)
@@ -184,7 +185,7 @@ class Supervisor:
                 hint = "; press Ctrl-C again to interrupt them" if number == signal.SIGINT else ""
                 log.info("stopping; running jobs have %g s to finish%s", grace, hint)
                 self._request_stop()
-            elif number == signal.SIGINT and self._now - self._stop_requested > 0.2:  # a wrapper may echo the first
+            elif number == signal.SIGINT and self._now - self._stop_requested > 0.2:  # sooner is the same Ctrl-C
                 self._request_stop(at_once=True)
         if self._duties.restart_requested and not self._stop_requested:
             log.info("restarting on request; running jobs have %g s to finish", grace)
@@ -244,8 +245,8 @@ class Supervisor:
                         self._await(link.start_quietly(partial(migrate.migrate, report=log.info)))
                 self._registered = not self._stop_requested and self._await(self._outbound.start_quietly(enter))
             except DatabaseError as error:
-                passing = isinstance(error, DatabaseUnavailable) or error.sqlstate in (LOCK_TIMEOUT, STATEMENT_TIMEOUT)
-                if not passing or isinstance(error, AccessDenied) or self._settings.stop_when_empty:
+                may_pass = isinstance(error, DatabaseUnavailable) or error.sqlstate in (LOCK_TIMEOUT, STATEMENT_TIMEOUT)
+                if not may_pass or isinstance(error, AccessDenied) or self._settings.stop_when_empty:
                     raise
                 self._outbound.note(error)
                 self._turn_until(partial(self._has_come, self._now + RETRY_DELAY))

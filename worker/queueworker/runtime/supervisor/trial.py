@@ -1,7 +1,8 @@
 """A worker of a pool's new revision is on trial until it is ready and the old pods have been told to stop.
 
-It leaves to them a job that keeps failing here, and is not ready while in doubt, which keeps Kubernetes from removing
-them. Every worker of a pool reports its streaks, since it may be the old pod of the next rollout.
+If a job name keeps failing here, the worker leaves it to the old pods. While the worker is in doubt it is not ready,
+which keeps Kubernetes from removing the old pods. Every worker of a pool reports its streaks, since it may be an old
+pod in the next rollout.
 """
 
 import logging

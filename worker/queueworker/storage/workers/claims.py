@@ -47,7 +47,7 @@ class ClaimRequest:
     empty: bool  # the worker has no job
     # By queue and lane. A queue without any is read from its start.
     bookmarks: Mapping[str, Mapping[str, Bookmark]] = field(default_factory=dict)
-    last_lanes: Mapping[str, str] = field(default_factory=dict)  # by queue, as its last claim's status had it
+    last_lanes: Mapping[str, str] = field(default_factory=dict)  # by queue, `lane` of the last claim from it
     successes: Successes | None = None  # to record in the same commit
 
 
@@ -55,11 +55,11 @@ class ClaimStatus(Struct, frozen=True):
     blocked: bool = False  # the next job needs more room than the worker has
     ask_again_in: float | None = None  # seconds until a limit lets more jobs through
     found_empty: list[str] = []  # queues
-    looked_at: str = ""  # a job that is added to those after this look has a later run_at, as a rule
+    looked_at: str = ""  # the bookmark for those queues: jobs that come later usually have a later run_at
     bookmarks: dict[str, Bookmark] = {}  # by lane, for the queue that the jobs are from
-    lane: str = COMMON_LANE  # another only if the jobs take turns
+    lane: str = COMMON_LANE  # the jobs' lane if they take turns
     search_seconds: float = 0.0
-    recorded: int | None = None  # how many of the successes were still under their claim; None if it left them
+    recorded: int | None = None  # how many of the successes it recorded; None if that failed
 
 
 @dataclass(frozen=True)

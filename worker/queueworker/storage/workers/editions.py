@@ -1,4 +1,4 @@
-"""Whose declarations hold, while workers of several releases run side by side. The order is `ranked_workers`."""
+"""Whose declarations hold while workers of several editions run side by side. `ranked_workers` gives the order."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""What an idle worker asks, so that it and its peers need not claim. The routines are in 17b_idle.sql.
+"""What an idle worker asks, so that it and its peers need not claim. The routines are in idle.sql.
 
 Both statements read a queue from its start. That is slow behind an old snapshot or on thousands of queues, so the
 longer one takes, the less often it is sent.
@@ -13,10 +13,10 @@ from queueworker.storage.connections.literals import raw_array
 from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers.rescans import Rescans
 
-_PEEK = resolve("SELECT * FROM routine.peek($1, $2)").encode()
+_PEEK = resolve("SELECT routine.peek($1, $2)").encode()
 _TELL_PEERS = resolve("SELECT routine.tell_peers($1, $2)").encode()
 
-_POOLED_INTERVAL = 0.16  # seconds. No hint comes through a pooler, so a job waits half of this on average.
+_POOLED_INTERVAL = 0.18  # seconds. No hint comes through a pooler, so a job waits half of this on average.
 _PAUSE = 500  # after a peek of 1 ms, wait 0.5 s
 _SLOW_PEEK = 0.01  # seconds. After two such peeks the worker polls with claims, which start at a bookmark...
 _REST = 30.0  # ...for this many seconds.
@@ -33,7 +33,8 @@ class Peeks:
         if monotonic() < self._rest_until:
             return True
         # Without our settings: behind a pooler, making them for each peek would cost more than the peek.
-        [(any_job, seconds)] = database.call(_PEEK, (raw_array(queues), raw_array(names)), alone=True)
+        [(record,)] = database.call(_PEEK, (raw_array(queues), raw_array(names)), alone=True)
+        any_job, seconds = record.strip(b"()").split(b",")  # asking for two columns would cost a tenth more
         cost = min(float(seconds), self._last_seconds)  # one slow peek may be a stall of the server
         self._last_seconds = float(seconds)
         self.interval = min(max(_PAUSE * cost, _POOLED_INTERVAL), POLL_INTERVAL) if database.pooled else POLL_INTERVAL

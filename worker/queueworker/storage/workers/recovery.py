@@ -1,7 +1,7 @@
 """Settling jobs whose worker cannot report on them. The routines are in recovery.sql.
 
-Each path reads, decides in Python, and writes with one fenced statement. So none holds a lock while it thinks,
-and any of them may race with another or be repeated.
+Each function reads, decides in Python, and then writes with one statement, which changes only jobs that still bear
+their claim. So no lock is held meanwhile, and two workers may safely settle the same jobs.
 """
 
 import logging
@@ -48,8 +48,8 @@ def adopt_orphans(database: Database, worker_id: str) -> None:
 def rescue(database: Database, rescuer_id: str) -> Settled:
     """Settle the jobs of workers whose lease has run out.
 
-    After an outage every lease has, so the rescuer must have been in touch with the database for as long as the
-    lease in question, and still be. By then a live worker has had its chance to renew.
+    After an outage of the database, every lease has run out. So to rescue from a lease of 30 s, the rescuer must have
+    renewed its own without a gap for the last 30 s. By then a live worker has had its chance to renew too.
     """
     settled = []
     for name, claims, policies in database.query(_LOST_WORKERS, (rescuer_id,)):

@@ -78,7 +78,7 @@ def renew(database: Database, worker: Registration, vitals: Vitals = _UNKNOWN, *
         SET renewed_at = now(), expires_at = now() + make_interval(secs => %(lease)s), stopping = %(stopping)s,
             memory_used = %(memory_used)s, memory_limit = coalesce(%(memory_limit)s, memory_limit),
             clean_claim = %(clean_claim)s,
-            -- Whatever kept this worker's renewals away, or undid them in a failover, may have done so to everyone's.
+            -- After a gap in its renewals a worker rescues nothing for a while: others may have had the same gap.
             steady_since = CASE WHEN now() - renewed_at > make_interval(secs => %(lease)s / 2.0) THEN now()
                                 ELSE steady_since END
         WHERE id = %(id)s
@@ -95,7 +95,7 @@ def renew(database: Database, worker: Registration, vitals: Vitals = _UNKNOWN, *
 def deregister(database: Database, worker_id: str) -> None:
     """Leave. If a claim remains, the row stays as a dead worker's, so that rescue finds the job options.
 
-    Its lease then has no length, which tells it from a worker that was lost.
+    That row has `expires_at = renewed_at`, which shows that the worker left and was not lost.
     """
     database.query(
         """

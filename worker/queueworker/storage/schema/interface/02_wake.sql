@@ -1,7 +1,8 @@
--- A notifying transaction holds a server-wide lock through its commit, so producers that all notify commit one
--- by one. Instead, whoever gets the queue's gate notifies for everyone, and workers ask again soon for the jobs of the
--- others. Those hold a second, shared lock until they commit, so that no worker gives the all-clear too early.
--- connections/notifications.py reads the payload.
+-- Send idle workers the hint that a queue has a job. connections/notifications.py reads the payload.
+--
+-- A notifying transaction holds a server-wide lock through its commit, so if all producers notified, they would commit
+-- one by one. Instead only the producer that gets the queue's gate (lock 7177) notifies, and workers ask again soon for
+-- the jobs of the others. Those others share lock 7180 until they commit, which keeps workers from giving the all-clear.
 CREATE OR REPLACE FUNCTION queueworker.wake(p_queue text) RETURNS boolean LANGUAGE sql AS $$
     SELECT CASE WHEN pg_try_advisory_xact_lock(hashtextextended(p_queue, 7177))
                 THEN pg_notify('queueworker', p_queue || chr(10) || pg_current_xact_id()::text)::text = ''

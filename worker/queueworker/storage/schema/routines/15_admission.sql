@@ -2,9 +2,9 @@
 
 -- Of these jobs, in order, the ones that may start. Those without room are parked, with others of their keys.
 --
--- Jobs from number p_first_prefetched on would wait in the worker, and a rate counts such a job for 0.25 s longer. That
--- is over 1% of a window of up to 25 s. So while such a window has parked jobs, the claim ends before the first of its
--- jobs that would wait. A rate of over 1,000 a second is exempt, since it cannot be reached without prefetching.
+-- The jobs from number p_first_prefetched on would wait in the worker for up to 0.25 s, so a rate has to count them for
+-- that much longer. For a window of 25 s or less, that loses 1% of the rate or more. So such a rate's jobs are not
+-- prefetched while it has parked jobs. A rate of over 1,000 a second is exempt, since only prefetching can reach it.
 CREATE FUNCTION routine.admit(p_tids tid[], p_first_prefetched integer) RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
     v_admitted bigint[];
@@ -56,8 +56,8 @@ BEGIN
 END $$;
 
 -- Count these jobs, which have just been claimed, against their rates. Starts that lie within a hundredth of the window
--- share a row, and count until the last of them expires. They are taken to start p_wait seconds from now, the latest
--- that they can.
+-- share a row, and count until the last of them expires. Each counts as starting p_wait seconds from now,
+-- which is the longest that it can wait in its worker.
 CREATE FUNCTION routine.count_starts(p_ids bigint[], p_wait double precision) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     v_started timestamptz := clock_timestamp() + make_interval(secs => p_wait);

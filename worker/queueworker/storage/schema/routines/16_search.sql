@@ -10,7 +10,8 @@
 -- Where a job stands in job_due, within its queue. The rank is the negated priority.
 CREATE TYPE routine.position AS (lane text, rank integer, place timestamptz, id bigint);
 
--- How much a worker can take: its free processes and seats, jobs and bytes in all, and whether it has no job.
+-- How much a worker can take. `free` counts processes, and `threads` and `tasks` free seats. `jobs` and `bytes` bound
+-- the whole claim. `empty` says that the worker has no job.
 -- It gives back a job that it has not started within `max_wait` seconds.
 CREATE TYPE routine.room AS (
     free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean, max_wait double precision
@@ -33,11 +34,12 @@ CREATE FUNCTION routine.is_chosen(
 $$;
 
 -- The first of the queues, from number p_first on, that has a job for the worker. `heads` has the first such job of
--- each of its lanes, in the order in which they are to run. One statement, since a worker may serve thousands.
+-- each of its lanes, in the order in which they are to run. It is one statement, since a worker may serve thousands
+-- of queues.
 -- New lanes are looked for only in a queue that has no bookmarks.
 --
--- Turns cannot be compared with times, or with another lane's. So within a priority the worker goes round: the jobs
--- without turns, then each lane that has them.
+-- A lane's turns cannot be compared with times, or with the turns of another lane. So within a priority the worker
+-- takes them in rotation: first the jobs without turns, then each lane that has turns.
 CREATE FUNCTION routine.find_queue(
     p_queues text[], p_first integer, p_bookmarks jsonb, p_choice routine.choice,
     OUT number integer, OUT heads routine.position[]
@@ -85,7 +87,7 @@ BEGIN
     );
 END $$;
 
--- Jobs that are locked and read. They are read by column, since formatting a row costs half as much as claiming it.
+-- Jobs that are locked and read. They are read by column, since formatting each as a row would add half to a claim.
 CREATE TYPE routine.locked AS (
     taken integer,  -- 0 if the worker can take none of them
     blocked boolean,  -- it has no room for the job after those that it takes
@@ -93,7 +95,9 @@ CREATE TYPE routine.locked AS (
     ids bigint[],
     modes text[],  -- also 'expired', and 'line up' for a job that needs that first
     limited boolean,  -- some have a limit
-    columns text,  -- JSON arrays: ids, waits; batches, meta and seconds left if any job has some; those that have run, described
+    -- Six JSON arrays: ids, waits, batches, meta, seconds left, and `describe` of each job that has run before.
+    -- The third to fifth are empty if no job has such a value.
+    columns text,
     names text,  -- one on each line
     arguments text  -- with chr(30) between them, which JSON cannot contain
 );
@@ -220,7 +224,8 @@ BEGIN
         number := coalesce(v_found.number, cardinality(p_queues) + 1);
         EXIT WHEN v_found.number IS NULL;
         heads := v_found.heads;
-        -- No job of a lane may pass a more urgent one of the next. If all of those are locked, it goes round again.
+        -- Each lane is read only down to the priority of the next lane's head, so that no job passes a more urgent one.
+        -- If other workers have locked all of those, a second pass reads each lane to its end.
         FOR n IN 1..2 * cardinality(heads) - 1 LOOP
             head := heads[(n - 1) % cardinality(heads) + 1];
             locked := routine.lock_jobs(p_queues[number], head, coalesce((heads[n + 1]).rank, 2147483647), p_choice, p_room);

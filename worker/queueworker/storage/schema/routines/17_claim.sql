@@ -30,7 +30,8 @@ BEGIN
     );
 END $$;
 
--- For a claim that has locked these rows and found some that are not lined up. There are usually more behind.
+-- A claim has locked p_locked and found jobs among them that are not lined up. More usually follow, so this lines up
+-- the lane's first 1,000 too.
 CREATE FUNCTION routine.line_up_head(p_queue text, p_lane text, p_locked tid[], p_marks jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,7 +58,7 @@ BEGIN
     ));
 END $$;
 
--- Those of the locked jobs that their limits admit.
+-- Cut the locked jobs down to those that their limits admit.
 CREATE FUNCTION routine.within_limits(
     v routine.locked, p_queue text, p_head routine.position, p_choice routine.choice, p_room routine.room
 ) RETURNS routine.locked LANGUAGE plpgsql AS $$
@@ -67,7 +68,7 @@ BEGIN
     IF v_admitted = v.ids THEN
         RETURN v;
     END IF;
-    IF v_admitted <> '{}' THEN  -- they are read again, since the reply has one text for all
+    IF v_admitted <> '{}' THEN  -- read them again, because the reply is one text for all jobs and cannot be cut
         p_room.jobs := cardinality(v_admitted);
         v := routine.lock_jobs(p_queue, p_head, 2147483647, p_choice, p_room);
     END IF;
@@ -78,7 +79,8 @@ BEGIN
     RETURN v;
 END $$;
 
--- Whether the worker has to go on emptying itself for p_job, which needs a worker of its own. If not, it stops doing so.
+-- The worker has stopped claiming so as to become empty for p_job, which must run alone. Returns whether it has to go on
+-- waiting. If it is empty, or the job can no longer be claimed, this ends the wait.
 CREATE FUNCTION routine.keep_draining(p_worker text, p_job bigint, p_empty boolean) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT p_empty AND EXISTS (
@@ -97,7 +99,7 @@ CREATE TYPE routine.claim_status AS (
     lane text, search_seconds double precision, recorded integer
 );
 
--- Claim jobs from the first of p_queues that has any, strictly in order.
+-- Claim jobs from the first of p_queues that has any, strictly in order. A worker whose lease has run out gets none.
 CREATE FUNCTION routine.take(
     p_claim bigint, p_worker text, p_queues text[], p_modes jsonb, p_room routine.room, p_bookmarks jsonb, p_last_lanes jsonb,
     OUT status routine.claim_status, OUT jobs text, OUT names text, OUT arguments text
@@ -131,7 +133,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    IF v_has_rules THEN
+    IF v_has_rules THEN  -- most apps have none, and starting this query costs more than the look above
         SELECT jsonb_object_agg(name, mark) FILTER (WHERE mark IS NOT NULL), jsonb_object_agg(name, expires) FILTER (WHERE expires IS NOT NULL)
         INTO v_choice.marks, v_choice.expires FROM queueworker.job_rule;
     END IF;
@@ -191,15 +193,16 @@ BEGIN
         names := v.names;
         arguments := v.arguments;
     ELSIF v.modes[1] = 'alone' AND p_room.free > 0 THEN
-        -- Going on to the next queue instead would keep the worker full, and starve this one.
+        -- The next job must run alone, so the worker claims nothing until it is empty. Going on to the next queue
+        -- instead would keep the worker full, and that job would never run.
         UPDATE queueworker.worker SET draining_for = v.ids[1]
         WHERE id = p_worker AND NOT EXISTS (SELECT FROM queueworker.worker WHERE draining_for = v.ids[1] AND expires_at > now());
-        IF NOT FOUND THEN  -- another worker has just begun to
+        IF NOT FOUND THEN  -- another worker has just begun to empty itself for it
             status.ask_again_in := 0;
         END IF;
     END IF;
 
-    IF v_next_check IS NOT NULL OR v_choice.marks IS NOT NULL THEN
+    IF v_next_check IS NOT NULL OR v_choice.marks IS NOT NULL THEN  -- say when a limit may next admit a parked job
         SELECT least(status.ask_again_in, date_part('epoch', min(
             (SELECT min(due_at) FROM queueworker.limit_check WHERE queue = q)
         ) - clock_timestamp())) INTO status.ask_again_in FROM unnest(v_queues) AS q;
@@ -210,7 +213,7 @@ END $$;
 CREATE TYPE routine.successes AS (spans bigint[], runs bigint[], returns jsonb, worker text, keep double precision, clock bigint);
 
 -- Record successes in the transaction of a claim, or return null if that fails. The worker then sends them by themselves.
--- It hardly waits for a lock: the claim holds some already, so that could deadlock, and its jobs would wait too.
+-- It waits only 5 ms for a lock. The claim already holds locks, so a longer wait could deadlock, and would delay its jobs.
 CREATE FUNCTION routine.try_to_succeed(s routine.successes) RETURNS integer LANGUAGE plpgsql SET lock_timeout = '5ms' AS $$
 BEGIN
     RETURN routine.succeed(s.spans, s.runs, s.returns, s.clock, s.worker, make_interval(secs => s.keep));
