@@ -220,11 +220,10 @@ class MemoryWatch:
             return False
         self.used = used or self._gauge.of_processes(self._meters())
         self.cleanliness.measure_files()
-        listed = [slot for slot in busy if self._flight_recorder.lists(slot.entry)]
+        listed = [slot for slot in busy if not self.is_unlisted(slot)]
         for slot in listed:
-            if len(slot.shared_since) <= 1:
-                for job in self._running(slot):
-                    self._flight_recorder.note_memory(slot.entry, job.id, job.memory_at_start, job.memory)
+            for job in self._running(slot):
+                self._flight_recorder.note_memory(slot.entry, job.id, job.memory_at_start, job.memory)
         state = self._state(listed)
         self._flight_recorder.note_usage(state.used, state.leftover)
         self.cleanliness.note_use(state.used, state.leftover)
