@@ -32,6 +32,7 @@ _PROMOTE_INTERVAL = 1.0
 _TICK_INTERVAL = 0.5  # another process may set a schedule at any time
 _CHECK_IN_INTERVAL = 0.5
 _SHRINK_INTERVAL = 20.0
+_EDITION_INTERVAL = 3600.0
 _ACTIVITY_INTERVAL = activity.PERIOD / 5
 
 log = logging.getLogger("queueworker")
@@ -69,6 +70,7 @@ class Duties:
             lambda: link.start(self._expire),
             lambda: link.start(self.tick),
             lambda: link.start(self.declare),
+            lambda: link.start(self._remember_edition),
             lambda: link.start(self._prune),
             self.report_activity,
             lambda: link.start(self._shrink),
@@ -100,11 +102,14 @@ class Duties:
     def declare(self, database: Database) -> float:
         declarations.declare_limits(database, self._worker)
         self._ticker.in_code = declare_schedules(database, self._worker)
-        editions.remember(database, self._worker)
         return _INTERVAL
 
     def tick(self, database: Database) -> float:
         return min(self._ticker.tick(database), _TICK_INTERVAL)
+
+    def _remember_edition(self, database: Database) -> float:
+        editions.remember(database, self._worker)
+        return _EDITION_INTERVAL
 
     def _promote(self, database: Database) -> float:
         promoted, next_due = upkeep.promote(database, self._worker.queues, self._promoted_to)
