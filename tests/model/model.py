@@ -152,7 +152,13 @@ class Model:
 
     def end_runs(self, outcomes: Iterable[tuple[Job, str]]) -> None:
         """Those of one commit. The order matters only for parts of one pipeline."""
-        for job, outcome in sorted(outcomes, key=lambda o: (o[1] != "succeeded", o[1] != "not_started", o[0].id)):
+
+        def order(run: tuple[Job, str]) -> tuple[bool, bool, int]:
+            job, outcome = run
+            only_goes_back = outcome == "not_started" and not job.cancel_requested
+            return outcome != "succeeded", not only_goes_back, job.id
+
+        for job, outcome in sorted(outcomes, key=order):
             queue = job.queue
             if outcome == "not_started" and job.start_counts:
                 self.starts[job.limit_key] -= 1

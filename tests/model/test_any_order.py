@@ -481,7 +481,7 @@ def test_the_database_follows_the_docs_whatever_the_order_of_events(dsn):
             driver.snapshots.go_back_to(empty)
             return AnyOrder(driver, Model(reached))
 
-        for number in range(3 * WALKS):  # the rarest cases come up about once in 100 walks
+        for number in range(3 * WALKS):  # go on for a while if a rare case has not come up yet
             if number >= WALKS and all(reached[case] for case in Case):
                 break
             walk(start, plan(AnyOrder, Chance(f"{SEED} {number}"), STEPS))
