@@ -56,8 +56,8 @@ def test_two_workers_claim_at_once_and_the_others_not_at_all(size):
     assert Crowd(size).offer_a_job(HINT) == [0, 0]
 
 
-@pytest.mark.parametrize(("lost", "milliseconds"), [(1, 0), (2, 6), (5, 15), (49, 30)])
-def test_workers_that_do_not_answer_delay_a_job_by_30_ms_at_most(lost, milliseconds):
+@pytest.mark.parametrize(("lost", "milliseconds"), [(1, 0), (2, 10), (5, 25), (49, 60)])
+def test_workers_that_do_not_answer_delay_a_job_by_60_ms_at_most(lost, milliseconds):
     crowd = Crowd(50)
     crowd.lose_the_first(lost, HINT)
 
@@ -89,7 +89,7 @@ def test_an_all_clear_leaves_the_answer_to_another_hint(other):
     for hint in HINT, other, ALL_CLEAR:
         timetable.hear(hint, Peers(50, 7), 100)
 
-    assert timetable.due <= 100.03
+    assert timetable.due <= 100.06
 
 
 def test_an_all_clear_leaves_a_claim_that_the_worker_has_its_own_reason_for():

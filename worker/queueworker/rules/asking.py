@@ -2,7 +2,7 @@
 
 Every worker of a queue hears the hint that it has a new job. So that they do not all claim, two answer at once and the
 others one after another, until an all-clear says that the queue is empty again. A worker that is dead, frozen or busy
-gives no all-clear, and so delays a job by a few milliseconds only.
+gives no all-clear, and so delays a job by 5 ms.
 """
 
 import math
@@ -13,8 +13,8 @@ POLL_INTERVAL = 1.0
 # A hint can stand for jobs whose commits are still on their way, so claims follow it after 10, 40, 160 and 640 ms.
 _FIRST_FOLLOW_UP = 0.01
 _ANSWER_AT_ONCE = 2  # workers
-_BETWEEN_ANSWERS = 0.003  # about as long as an all-clear takes
-_LATEST_ANSWER = 0.03
+_BETWEEN_ANSWERS = 0.005  # seconds, which is enough for a claim and its all-clear
+_LATEST_ANSWER = 0.06  # from the 13th worker on, all answer together
 
 
 class Hint(NamedTuple):

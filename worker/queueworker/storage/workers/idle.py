@@ -16,7 +16,7 @@ from queueworker.storage.workers.rescans import Rescans
 _PEEK = resolve("SELECT routine.peek($1, $2)").encode()
 _TELL_PEERS = resolve("SELECT routine.tell_peers($1, $2)").encode()
 
-_POOLED_INTERVAL = 0.18  # seconds. No hint comes through a pooler, so a job waits half of this on average.
+_POOLED_INTERVAL = 0.17  # seconds. No hint comes through a pooler, so a job waits half of this on average.
 _PAUSE = 500  # after a peek of 1 ms, wait 0.5 s
 _SLOW_PEEK = 0.01  # seconds. After two such peeks the worker polls with claims, which start at a bookmark...
 _REST = 30.0  # ...for this many seconds.
