@@ -325,7 +325,7 @@ def a_retried_job_has_two_hooks_for_one_failure(story, wrong):
 def a_pause_is_ignored(story, wrong):
     story.call("pause", 1, 2)
     story.call("resume", 5, 6)
-    story.job("waiting", run(3, 4), queue="io", claimed_at=2.9 if wrong else 1.9)
+    story.job("waiting", run(3, 4), queue="io", created_at=2.1 if wrong else 1.9, claimed_at=2.9)
 
 
 @noticed_as("too many ticks")

@@ -1,5 +1,6 @@
 """A claim travels by column, and every job must still arrive with what is its own."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
@@ -13,6 +14,7 @@ from queueworker.storage.connections.database import Database
 from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers import claims, registry
 from queueworker.storage.workers.results import Results, Successes, record
+from tests.support.waiting import wait_until
 
 MODES = {'quoted "é" \\ name': "prefetch", "quick": "prefetch", "slow": "single"}
 
@@ -144,3 +146,15 @@ def test_the_stored_mark_of_a_rule_is_the_one_that_a_producer_works_out(sql):
 
     assert marks == dict(sql.rows(resolve("SELECT name, routine.mark_of(r) AS mark FROM queueworker.job_rule r")))
     assert len(set(marks.values())) == len(marks)
+
+
+def test_a_claim_that_began_before_a_pause_takes_no_job_from_after_it(database, dsn, sql):
+    with psycopg.connect(dsn) as producer, ThreadPoolExecutor() as threads:
+        producer.execute("LOCK queueworker.job")
+        claimed = threads.submit(claim, database, 1)
+        wait_until(lambda: any(backend.wait_event_type == "Lock" for backend in sql.backends()), "the claim to wait")
+        sql.rows("INSERT INTO queueworker.paused_queue (queue) VALUES ('default')")
+        producer.execute("SELECT queueworker.enqueue('quick', '{}')")
+        producer.commit()
+
+        assert not claimed.result()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from tests.chaos.faults import SLACK
 from tests.chaos.history import History
 
 # A running job is stopped within about a second, but not on a machine as loaded as this makes it.
@@ -49,13 +50,13 @@ def a_retried_job_runs_again_with_its_checkpoints(history: History) -> Iterator[
 
 
 def a_paused_queue_gives_out_no_job(history: History) -> Iterator[str]:
-    """A job breaks this if it was claimed after the pause had returned, and started before the resume was called."""
+    """A claim that is under way when the pause returns may still take older jobs, but none that is enqueued later."""
     resumed_at = {call.mark: call.began for call in history.calls("resume")}
     pauses = [(call.ended, resumed_at[call.mark]) for call in history.calls("pause")]
     for job in history.jobs.values():
         if job.queue == "io" and job.state == "succeeded" and (runs := history.runs(job)):
-            last_start = runs[-1].start
-            if any(paused < job.claimed_at <= last_start < resumed for paused, resumed in pauses):
+            claim_began, last_start = max(job.created_at, job.claimed_at - SLACK), runs[-1].start
+            if any(paused < claim_began <= last_start < resumed for paused, resumed in pauses):
                 yield f"claimed from a paused queue: {job}"
 
 

@@ -162,6 +162,11 @@ BEGIN
     status.looked_at := v_began - interval '100 ms';  -- before the jobs whose commits are now on their way
     status.found_empty := v_queues[:v_next.number - 1];
     v_queue := v_queues[v_next.number];
+    -- The queue may have been paused since the first look, and these jobs enqueued after that.
+    IF v.taken > 0 AND EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = v_queue) THEN
+        status.ask_again_in := 0;
+        RETURN;
+    END IF;
     IF v.taken > 0 AND v.limited THEN
         v := routine.within_limits(v, v_queue, v_next.head, v_choice, p_room);
     END IF;
