@@ -73,8 +73,9 @@ class Delivery:
     @property
     def due(self) -> float:
         retry = max(self._outage_until, min((part.next_try for part in self._aside), default=math.inf))
-        resend = self._left_to_claim.next_try if self._left_to_claim else math.inf
-        return min(retry, resend, self._linger_until if self._recorder.results else math.inf)
+        if self._left_to_claim:  # fresh results wait for that part, however long they have lingered
+            return min(retry, self._left_to_claim.next_try)
+        return min(retry, self._linger_until if self._recorder.results else math.inf)
 
     @property
     def empty(self) -> bool:
