@@ -8,6 +8,7 @@ import pytest
 from queueworker.rules.new_job import NewJob, Placement
 from queueworker.storage.connections.database import Database
 from queueworker.storage.producers import enqueue
+from queueworker.storage.schema.sources import resolve
 from queueworker.storage.workers.shrinking import shrink
 from tests.features.puppet import Puppet
 from tests.support.waiting import wait_until
@@ -100,3 +101,19 @@ def test_only_the_oldest_worker_does_it(database, worker):
 
     assert not tries_to_shrink(database, younger)
     wait_until(lambda: tries_to_shrink(database, worker), "the table to shrink")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "reason"), [("PERFORM pg_sleep(1)", "statement timeout"), ("RAISE 'disk full'", "disk full")]
+)
+def test_a_worker_tries_less_often_once_a_rewrite_has_held_up_producers_in_vain(sql, workers, obstacle, reason):
+    sql.rows(f"""
+        CREATE OR REPLACE FUNCTION {resolve("routine.is_overgrown")}(p_rows bigint) RETURNS boolean RETURN true;
+        CREATE FUNCTION public.obstacle() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN {obstacle}; END $$;
+        CREATE EVENT TRIGGER obstacle ON ddl_command_start EXECUTE FUNCTION public.obstacle()
+    """)
+
+    worker = workers.start("basic", no_migrate=True)
+
+    worker.wait_for_output(f"{reason}; will try again in 40 s")
+    assert "will keep trying" not in worker.output

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 
+from queueworker.errors import DatabaseError, DatabaseUnavailable
 from queueworker.rules.asking import Peers
 from queueworker.rules.health import renewal_interval
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
@@ -32,6 +33,7 @@ _PROMOTE_INTERVAL = 1.0
 _TICK_INTERVAL = 0.5  # another process may set a schedule at any time
 _CHECK_IN_INTERVAL = 0.5
 _SHRINK_INTERVAL = 20.0
+_LONGEST_SHRINK_INTERVAL = 3600.0
 _EDITION_INTERVAL = 3600.0
 _ACTIVITY_INTERVAL = activity.PERIOD / 5
 
@@ -58,6 +60,7 @@ class Duties:
         self._processes = processes
         self._statistics = statistics
         self._lease_interval = renewal_interval(worker.lease)
+        self._shrink_interval = _SHRINK_INTERVAL
         self._promoted_to, self._pruned_to = upkeep.Bookmark(), upkeep.Bookmark()
         # Each starts a duty. Two first take from the loop what they are to report.
         starters: list[Callable[[], Future[float]]] = [
@@ -157,6 +160,13 @@ class Duties:
         return self._lease_interval
 
     def _shrink(self, database: Database) -> float:
-        if shrinking.shrink(database, self._worker.id):
-            log.info("shrank the queue's tables, which were far larger than they need to be")
-        return _SHRINK_INTERVAL
+        try:
+            if shrinking.shrink(database, self._worker.id):
+                log.info("shrank the queue's tables, which were far larger than they need to be")
+                self._shrink_interval = _SHRINK_INTERVAL
+        except DatabaseUnavailable:
+            raise
+        except DatabaseError as error:  # producers have waited in vain, and the next try will probably fail too
+            self._shrink_interval = min(2 * self._shrink_interval, _LONGEST_SHRINK_INTERVAL)
+            log.warning("cannot shrink the queue's tables: %s; will try again in %d s", error, self._shrink_interval)
+        return self._shrink_interval

@@ -1,7 +1,7 @@
 """Shrinking the queue's tables once they are far larger than they need to be. The routines are in shrinking.sql."""
 
 from queueworker.errors import DatabaseError
-from queueworker.storage.connections.database import LOCK_TIMEOUT, STATEMENT_TIMEOUT, Database
+from queueworker.storage.connections.database import LOCK_TIMEOUT, Database
 from queueworker.storage.schema.sources import resolve
 
 _LEAST_ROOM = 500_000  # jobs; a smaller table is not worth a lock
@@ -12,7 +12,7 @@ _REWRITE = resolve("SET LOCAL statement_timeout = '500ms'; SELECT routine.rewrit
 
 
 def shrink(database: Database, worker_id: str, least_room: int = _LEAST_ROOM) -> bool:
-    """Returns whether it did. If the tables are in use or too slow to copy, they stay as they are for the next try."""
+    """Returns whether it did. It leaves tables that are in use, and raises if one takes too long to copy."""
     [(should,)] = database.query(_SHOULD_SHRINK, (worker_id, least_room, _MOST_JOBS))
     if not should:
         return False
@@ -20,7 +20,7 @@ def shrink(database: Database, worker_id: str, least_room: int = _LEAST_ROOM) ->
         for table in ("claim", "job"):  # job comes last, since its size is what calls for another try
             database.query(_REWRITE.format(table))
     except DatabaseError as error:
-        if error.sqlstate in (LOCK_TIMEOUT, STATEMENT_TIMEOUT):
+        if error.sqlstate == LOCK_TIMEOUT:
             return False
         raise
     return True
