@@ -45,3 +45,23 @@ def test_slow_scans_move_to_a_third_connection_and_still_find_an_urgent_job(basi
     sql.wait_for_end(basic.note.enqueue("ordinary").id)
 
     assert sql.wait_for_end(basic.note.options(priority=1).enqueue("urgent").id).state == "succeeded"
+
+
+def test_an_urgent_job_is_found_although_the_server_has_no_third_connection(basic, slow_start, sql, workers, proxy):
+    slow_start(0.3)
+    worker = workers.start("basic", dsn=proxy.dsn)
+    sql.wait_for_end(basic.note.enqueue("ordinary").id)
+
+    proxy.refuse_new()
+    worker.wait_for_output("cannot connect")
+
+    assert sql.wait_for_end(basic.note.options(priority=1).enqueue("urgent").id).state == "succeeded"
+
+
+def test_an_urgent_job_is_found_although_the_reply_to_a_scan_never_comes(basic, slow_start, sql, workers, proxy):
+    slow_start(0.3)
+    scan = proxy.freeze_after(resolve("routine.scout("))
+    workers.start("basic", dsn=proxy.dsn, lease=9)
+    scan.wait()
+
+    assert sql.wait_for_end(basic.note.options(priority=1).enqueue("urgent").id).state == "succeeded"

@@ -95,6 +95,11 @@ class Proxy:
             while self._links:
                 self._links.pop().cut()
 
+    def refuse_new(self) -> None:
+        """Keep the open connections, and close those made until `restore()`, like a server that is full."""
+        with self._lock:
+            self._new_links = "refuse"
+
     def freeze(self, *, new_too: bool = True) -> None:
         """Keep the sockets open but forward nothing, until `restore()`."""
         with self._lock:

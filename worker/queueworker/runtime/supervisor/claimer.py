@@ -168,7 +168,7 @@ class Claimer:
 
     def _claim(self, database: Database, request: ClaimRequest) -> _Reply:
         # After the scout has found a job far back, a claim steps over all that lies between.
-        database.allow(4 * self._bookmarks.scan_seconds)
+        database.allow(self._bookmarks.deadline)
         reply = claims.claim(database, request)
         status = reply.status
         # Before a worker with `stop_when_empty` leaves, it does the upkeep that could give it another job.

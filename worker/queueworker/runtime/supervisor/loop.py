@@ -28,7 +28,7 @@ from queueworker.runtime.supervisor.metrics import Metrics
 from queueworker.runtime.supervisor.processes import Processes
 from queueworker.runtime.supervisor.recorder import Recorder
 from queueworker.runtime.supervisor.resources import Resources
-from queueworker.runtime.supervisor.scout import SCOUT_DEADLINE, Scout
+from queueworker.runtime.supervisor.scout import Scout
 from queueworker.runtime.supervisor.statistics import Statistics
 from queueworker.runtime.supervisor.survey import Survey
 from queueworker.runtime.supervisor.timeouts import Timeouts
@@ -71,9 +71,7 @@ class Supervisor:
         self._timeouts = Timeouts(kinds, processes)
         self._dispatcher = Dispatcher(shape, kinds, processes, recorder, statistics)
         self._delivery = Delivery(self._outbound, recorder, metrics, worker.name, settings.keep_succeeded)
-        self._scout = scout = Scout(
-            worker, self._inbound, lambda: Link(connect(deadline=SCOUT_DEADLINE), self._bell), Survey(worker, metrics)
-        )
+        self._scout = scout = Scout(worker, self._inbound, lambda: Link(connect(), self._bell), Survey(worker, metrics))
         self._claimer = Claimer(settings, worker, self._inbound, self._dispatcher, self._delivery, self._trial, scout)
         self._checkpointer = Checkpointer(self._outbound, processes.slots)
         self._lease = Lease(self._outbound, worker, statistics)

@@ -6,19 +6,19 @@ A transaction that stays open keeps every job since in the index. After ten mill
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from queueworker.runtime.supervisor.link import DATABASE_ERRORS, Link
 from queueworker.runtime.supervisor.survey import Survey
-from queueworker.storage.connections.database import Database
+from queueworker.storage.connections.database import Database, ran_out_of_time
 from queueworker.storage.workers.bookmarks import Bookmarks, ByQueue, scout
 from queueworker.storage.workers.registry import Registration
 from queueworker.storage.workers.rescans import pause_after
 
 T = TypeVar("T")
 
-SCOUT_DEADLINE = 600.0
+_LONGEST_SCAN = 600.0  # seconds, for a scan that follows a timeout
 _AFTER_ERROR = 1.0
 
 
@@ -30,6 +30,7 @@ class Scout:
         self._new_link = new_link
         self._survey = survey
         self._is_sent = False
+        self._scans_inbound = False  # the last scan failed on the third connection, so the next uses that of the claims
         self._scan_at = self._survey_at = 0.0
         self._scanning: Future[tuple[ByQueue, float]] | None = None
         self._surveying: Future[float] | None = None
@@ -39,7 +40,7 @@ class Scout:
         return self._scan_at if self.bookmarks.need_scout else self._survey_at
 
     def send(self) -> None:
-        """A claim has run out of time. Only a scan that has more time can tell whether its search was the cause."""
+        """A search has run out of time. Only a scan that has more time can tell whether dead rows were the cause."""
         self._is_sent = True
 
     def carry_on(self, now: float) -> None:
@@ -51,15 +52,20 @@ class Scout:
         is_slow = self.bookmarks.need_scout or self._is_sent
         if is_slow and not self._scanning and now >= self._scan_at:
             queues, names, bookmarks = self._worker.queues, [*self._worker.policies], self.bookmarks.for_scout()
-            self._scanning = self._aside(lambda database: scout(database, queues, names, bookmarks))
+            start = self._between_claims if self._scans_inbound else self._aside
+            self._scanning = start(partial(scout, queues=queues, names=names, bookmarks=bookmarks))
         if not self._surveying and now >= self._survey_at:
             self._surveying = self._aside(self._survey) if is_slow else self._inbound.start(self._survey)
 
     def _take_scan(self, scan: Future[tuple[ByQueue, float]]) -> float:
-        self._is_sent = False
+        was_inbound, self._scans_inbound, self._is_sent = self._scans_inbound, False, False
         try:
             passed, seconds = scan.result()
-        except DATABASE_ERRORS:
+        except DATABASE_ERRORS as error:
+            if ran_out_of_time(error):
+                self.send()
+            else:  # the server may have no connection to spare, and no claim looks behind the bookmarks meanwhile
+                self._scans_inbound = self.bookmarks.need_scout and not was_inbound
             return _AFTER_ERROR
         self.bookmarks.go_back(passed, seconds)
         if passed:
@@ -73,11 +79,22 @@ class Scout:
             return self._survey.INTERVAL
 
     def _aside(self, function: Callable[[Database], T]) -> Future[T]:
+        # Not always the longest deadline: a server that vanished in mid-scan would stop all scans for ten minutes.
+        deadline = _LONGEST_SCAN if self._is_sent else self.bookmarks.deadline
+
         def call(database: Database) -> T:
             with closing(database):  # it mostly pauses, and connections are scarce
+                database.allow(deadline)
                 return function(database)
 
         return self._link.start(call)
+
+    def _between_claims(self, function: Callable[[Database], T]) -> Future[T]:
+        def call(database: Database) -> T:
+            database.allow(self.bookmarks.deadline)
+            return function(database)
+
+        return self._inbound.start(call)
 
     @cached_property
     def _link(self) -> Link:

@@ -30,6 +30,11 @@ class Bookmarks:
         """Whether a scan from the start is too slow for a claim to make it."""
         return self._has_scout and self.scan_seconds > _SLOW_SCAN
 
+    @property
+    def deadline(self) -> float:
+        """The seconds to allow a statement that may have to read the queues from their start."""
+        return 4 * self.scan_seconds
+
     def for_next_claim(self) -> ByQueue:
         # No sooner, or the reply to a claim that was under way would move the bookmarks forward again.
         for queue, lanes in self._passed.items():
