@@ -148,11 +148,11 @@ class Stage:
 
     def kill_workers(self) -> None:
         """For peers, whose orderly shutdown takes seconds and records nothing that we read."""
-        while self._workers:
-            worker = self._workers.pop()
+        for worker in self._workers:  # all before the first wait, which is long while the others keep the machine busy
             with suppress(ProcessLookupError):
                 os.killpg(worker.pid, signal.SIGKILL)
-            worker.wait()
+        while self._workers:
+            self._workers.pop().wait()
 
     def release_jobs(self) -> None:
         """Let the jobs end that hold their process."""
