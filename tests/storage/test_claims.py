@@ -158,3 +158,16 @@ def test_a_claim_that_began_before_a_pause_takes_no_job_from_after_it(database, 
         producer.commit()
 
         assert not claimed.result()
+
+
+def test_a_slow_claim_takes_no_job_once_its_worker_has_left(database, dsn, sql):
+    """The job would never start there, and an at_most_once job would fail for that."""
+    add(database, "slow")
+    with psycopg.connect(dsn) as blocker, closing(Database(dsn)) as other, ThreadPoolExecutor() as threads:
+        blocker.execute("LOCK queueworker.job")
+        claimed = threads.submit(claim, database, 1)
+        wait_until(lambda: any(backend.wait_event_type == "Lock" for backend in sql.backends()), "the claim to wait")
+        registry.deregister(other, "me")
+        blocker.commit()
+
+        assert not claimed.result()

@@ -162,8 +162,12 @@ BEGIN
     status.looked_at := v_began - interval '100 ms';  -- before the jobs whose commits are now on their way
     status.found_empty := v_queues[:v_next.number - 1];
     v_queue := v_queues[v_next.number];
-    -- The queue may have been paused since the first look, and these jobs enqueued after that.
-    IF v.taken > 0 AND EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = v_queue) THEN
+    -- A search can take seconds. Meanwhile the worker may have left or lost its lease, or the queue may have been paused
+    -- and these jobs enqueued after that.
+    IF v.taken > 0 AND (
+        EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = v_queue)
+        OR NOT EXISTS (SELECT FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp())
+    ) THEN
         status.ask_again_in := 0;
         RETURN;
     END IF;
