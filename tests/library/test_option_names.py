@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from queueworker import App, InvalidArguments, InvalidSetting
+from queueworker import App, Enqueued, InvalidArguments, InvalidSetting, batch, chain
 from queueworker.jobs import advice
 from queueworker.jobs.options import JobOptions
 
@@ -66,6 +66,10 @@ def test_celerys_methods_are_answered_with_ours():
         (job, "delay", "enqueue"),
         (job.options(), "apply_async", "enqueue"),
         (app, "task", "job"),
+        (chain(job.prepare(1)), "delay", "enqueue"),
+        (batch([job.prepare(1)]), "apply_async", "enqueue"),
+        (Enqueued(1), "get", "control.wait"),
+        (Enqueued(1), "ready", "control.get"),
     ]:
         with pytest.raises(AttributeError, match=f"Celery's name.*{ours}"):
             getattr(owner, name)
@@ -90,3 +94,9 @@ def test_no_queue_means_the_default_one():
     assert queue_of(App(queue=None).job(queue=None)(send)) == "default"
     assert queue_of(App(queue="mail").job(queue=None)(send)) == "mail"
     assert queue_of(App().job(queue="vip")(send).options(queue=None)) == "vip"
+
+
+@pytest.mark.parametrize("name", ["billing", "shop.tasks", "__main__"])
+def test_a_name_for_the_app_is_refused_where_it_is_written(name):
+    with pytest.raises(InvalidSetting, match="not a name for the app"):
+        App(name)

@@ -56,3 +56,9 @@ class DatabaseUnavailable(DatabaseError):
 
 class AccessDenied(DatabaseUnavailable):
     """The server refused the user, the password or the database name, so waiting will not help."""
+
+
+def no_attribute(owner: object, name: str, celerys: dict[str, str]) -> AttributeError:
+    """`celerys` says what to write in place of each of Celery's names."""
+    advice = f"; that is Celery's name. Here, {celerys[name]}" if name in celerys else ""
+    return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{advice}")

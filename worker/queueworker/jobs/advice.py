@@ -66,6 +66,7 @@ JOB_ATTRIBUTES = {
     "request": "call queueworker.current_job() in the job",
     "update_state": "call queueworker.current_job().progress(…) in the job",
 }
+PIPELINE_ATTRIBUTES = dict.fromkeys(("delay", "apply_async"), "write .enqueue()")
 APP_ATTRIBUTES = {
     "task": "write @app.job",
     "send_task": "write app.control.enqueue(name, args)",
@@ -96,8 +97,3 @@ def misplaced_option(name: str) -> str | None:
     if name in CALL_OPTIONS:
         return f"write .options({name}=…).enqueue(…)"
     return _CELERY_OPTIONS[name] if name in ("countdown", "eta") else None
-
-
-def no_attribute(owner: object, name: str, celerys: dict[str, str]) -> AttributeError:
-    advice = f"; that is Celery's name. Here, {celerys[name]}" if name in celerys else ""
-    return AttributeError(f"{type(owner).__name__!r} object has no attribute {name!r}{advice}")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
-from queueworker.errors import InvalidSetting
-from queueworker.jobs.advice import APP_ATTRIBUTES, no_attribute
+from queueworker.errors import InvalidSetting, no_attribute
+from queueworker.jobs.advice import APP_ATTRIBUTES
 from queueworker.jobs.context import FailedJob
 from queueworker.jobs.definition import Hook, JobDefinition, PreparedJob, common_connection
 from queueworker.jobs.middleware import Middleware, check_middleware
@@ -41,6 +41,11 @@ class App:
             raise InvalidSetting("App: dsn is an async function; give a plain one, which is never run on an event loop")
         if not (dsn is None or isinstance(dsn, str) or callable(dsn)):
             raise InvalidSetting(f"App: dsn is a {type(dsn).__name__}; give a string, or a function that returns one")
+        if isinstance(dsn, str) and all(map(str.isidentifier, dsn.split("."))):  # as in Celery("billing")
+            raise InvalidSetting(
+                "App: the first argument is a connection string, and not a name for the app; "
+                "write App() to use $QUEUEWORKER_DSN"
+            )
         if pool_size < 1:
             raise InvalidSetting(f"App: pool_size is {pool_size}; it must be 1 or more")
         try:

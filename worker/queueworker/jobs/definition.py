@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic, Never, ParamSpec, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from queueworker.errors import InvalidArguments, InvalidSetting
-from queueworker.jobs.advice import CALL_OPTIONS, JOB_ATTRIBUTES, no_attribute
+from queueworker.errors import InvalidArguments, InvalidSetting, no_attribute
+from queueworker.jobs.advice import CALL_OPTIONS, JOB_ATTRIBUTES
 from queueworker.jobs.arguments import Arguments
 from queueworker.jobs.context import FailedJob
 from queueworker.jobs.keys import key_function

@@ -2,18 +2,27 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from queueworker.errors import InvalidArguments, InvalidSetting
+from queueworker.errors import InvalidArguments, InvalidSetting, no_attribute
+from queueworker.jobs.advice import PIPELINE_ATTRIBUTES
 from queueworker.jobs.definition import PreparedJob, common_connection
 from queueworker.rules.new_job import Enqueued, NewJob, Occasion
 from queueworker.rules.pipeline import MAX_CHAIN, MAX_DEPTH, NewBatch, NewChain, Part, first_jobs, lay_out
 from queueworker.text import storable
 
 
+class _Advising:
+    if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            raise no_attribute(self, name, PIPELINE_ATTRIBUTES)
+
+
 @dataclass(frozen=True)
-class Chain(NewChain):
+class Chain(NewChain, _Advising):
     sample: PreparedJob | None  # see `_survey`
 
     def enqueue(self, *, connection: object = None) -> list[Enqueued]:
@@ -25,7 +34,7 @@ class Chain(NewChain):
 
 
 @dataclass(frozen=True)
-class Batch(NewBatch):
+class Batch(NewBatch, _Advising):
     sample: PreparedJob | None
 
     def enqueue(self, *, connection: object = None) -> Enqueued:

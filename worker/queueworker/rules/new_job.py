@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from msgspec import Struct
 
+from queueworker.errors import no_attribute
+
 if TYPE_CHECKING:  # typing has defaults only from Python 3.13 on
     from typing_extensions import TypeVar
 
@@ -46,6 +48,15 @@ class NewJob(Struct, frozen=True, gc=False):
     args: bytes
 
 
+# Those of the AsyncResult that Celery's .delay() returns.
+_RESULT_ATTRIBUTES = {
+    **dict.fromkeys(("get", "wait", "result"), "write app.control.wait(enqueued, timeout=…)"),
+    **dict.fromkeys(("state", "status", "ready", "successful", "failed"), "read app.control.get(enqueued.id).state"),
+    "revoke": "write app.control.cancel(enqueued.id)",
+    "task_id": "write .id",
+}
+
+
 class Enqueued(Struct, Generic[R_co], frozen=True, gc=False):
     """The job's id. For a `duplicate` of a unique job nothing was added, and the id is that of its twin.
 
@@ -54,3 +65,8 @@ class Enqueued(Struct, Generic[R_co], frozen=True, gc=False):
 
     id: int
     duplicate: bool = False
+
+    if not TYPE_CHECKING:  # a type checker that saw __getattr__ would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            raise no_attribute(self, name, _RESULT_ATTRIBUTES)
