@@ -39,7 +39,8 @@ def resolve_dsn(given: Dsn | None) -> Dsn:
     dsn = given or _in_environment() or (path and DsnFile.at(path))
     if not dsn:
         raise InvalidSetting(
-            "no database is named; set QUEUEWORKER_DSN or QUEUEWORKER_DSN_FILE, or pass --dsn or App(dsn=...)"
+            "no database is named; set QUEUEWORKER_DSN or QUEUEWORKER_DSN_FILE, or pass --dsn or App(dsn=...). "
+            "If `queueworker dev` is running, paste the `export` line that it printed into this terminal"
         )
     if isinstance(dsn, str):
         parse_dsn(dsn)
