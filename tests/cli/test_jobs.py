@@ -25,6 +25,8 @@ def test_from_a_failure_to_its_cause_and_a_retry_with_the_users_text_shown_as_te
         assert r"ValueError: [bold]no[/bold] :smile: \x1b[2J \x9b \u202e" in output
         assert not set(output) & set("\x1b\x9b\u202e")
     assert "raise ValueError(message)" in page
+    assert f"for job {job_id}" in cli.run("jobs", "list", "--name=tests.apps.basic.fail:on_failure").stdout
+    assert "--name takes a full name" in cli.run("jobs", "list", "--name=fail").stderr
     assert cli.json("jobs", "show", job_id)["args"] == {"message": message}
 
     assert cli.json("jobs", "retry", job_id, 999, code=1) == {

@@ -57,7 +57,7 @@ def _detail(job: JobSummary) -> Text:
     if job.error_summary and (job.error_is_fault or job.state == "cancelled"):
         reason = "" if job.failure_reason in (None, "exception") else f"{job.failure_reason}: "
         return text(reason + job.error_summary)
-    return text(job.args_preview, "dim")
+    return text(job.subject, "dim")
 
 
 def _progress(job: JobSummary) -> str:

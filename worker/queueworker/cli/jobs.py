@@ -60,6 +60,8 @@ def list_jobs(limit: int, as_json: bool, dsn: Dsn | None, **options: Any) -> Non
         display.show(job_views.listing(page.jobs, reasons))
     elif not page.before:
         display.hint("No job matches.")
+        if options["name"] and "." not in options["name"]:
+            display.hint("--name takes a full name, such as shop.jobs.send_receipt; --search takes a part of one.")
     if options["search"] and not as_json:
         display.hint(SEARCH_SCOPE)
     if page.before and len(page.jobs) < limit:

@@ -19,7 +19,7 @@ def check_queue(queue: str) -> str:
 
 
 def check_job_name(name: str) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable() or name.endswith(_HOOK_SUFFIX):
+    if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable() or is_hook(name):
         raise InvalidSetting(
             f"{name!r:.220} is not a job name; use 1 to 200 printable characters that do not end in {_HOOK_SUFFIX!r}"
         )
@@ -29,3 +29,7 @@ def check_job_name(name: str) -> str:
 def hook_name(job_name: str) -> str:
     """A failure hook runs as a job of its own, under this name."""
     return job_name + _HOOK_SUFFIX
+
+
+def is_hook(name: str) -> bool:
+    return name.endswith(_HOOK_SUFFIX)

@@ -1,5 +1,6 @@
 """Finding jobs and batches, at a cost that does not grow with the tables."""
 
+import re
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from queueworker.rules.call_options import given_options
 from queueworker.rules.checkpoints import CURSOR
+from queueworker.rules.names import is_hook
 from queueworker.storage.connections import literals
 from queueworker.storage.connections.database import Database
 from queueworker.storage.people.selection import (
@@ -61,6 +63,12 @@ class JobSummary(Struct, frozen=True):
     error_type: str | None  # the class of the exception that failed it
     cancelling: bool  # it has been cancelled, and runs until its worker has stopped it
     last_outcome: str | None  # of an unfinished job's last run
+
+    @property
+    def subject(self) -> str:
+        """What a list shows for the arguments. A failure hook's are the whole failed job, so only its id is shown."""
+        failed = is_hook(self.name) and re.match(r'{"id" ?: ?(\d+)', self.args_preview)
+        return f"for job {failed[1]}" if failed else self.args_preview
 
     @property
     def error_is_fault(self) -> bool:
