@@ -67,7 +67,7 @@ BEGIN
                 SELECT id FROM later
             )) ORDER BY id FOR UPDATE
         ),
-        CASE WHEN p_after_a_batch THEN 'A batch before it did not end as it required.'
+        CASE WHEN p_after_a_batch THEN 'It was waiting for another outcome of the batch before it.'
              ELSE 'An earlier job of its chain did not succeed.' END,
         p_awaited || '_step'
     );
