@@ -4,9 +4,11 @@ from contextlib import closing
 
 import pytest
 
+from queueworker.errors import DatabaseUnavailable
 from queueworker.storage.connections.database import Database
 from queueworker.storage.schema.sources import resolve
 from tests.features.puppet import Puppet
+from tests.support.pgbouncer import start_pgbouncer
 from tests.support.waiting import wait_until
 
 
@@ -65,3 +67,18 @@ def test_an_urgent_job_is_found_although_the_reply_to_a_scan_never_comes(basic, 
     scan.wait()
 
     assert sql.wait_for_end(basic.note.options(priority=1).enqueue("urgent").id).state == "succeeded"
+
+
+@pytest.mark.system("pgbouncer")
+def test_behind_a_pooler_a_claim_that_was_given_up_takes_no_job(basic, slow_start, sql, dsn, commands, tmp_path):
+    """No statement timeout ends it there. An at_most_once job that it took would fail without having run."""
+    slow_start(3)
+    behind = basic.note.enqueue("behind")
+    with closing(Database(start_pgbouncer(commands, tmp_path, dsn, pool_size=1), deadline=2)) as database:
+        worker = Puppet(database, {basic.note.name: None})
+        with pytest.raises(DatabaseUnavailable, match="no answer"):
+            worker.claim()
+
+    wait_until(lambda: not any("claim_jobs" in backend.query for backend in sql.backends("")), "the claim to end")
+
+    assert sql.job(behind.id).state == "ready"

@@ -75,6 +75,10 @@ class Database:
         return self._session is not None
 
     @property
+    def deadline(self) -> float | None:
+        return self._deadline
+
+    @property
     def pooled(self) -> bool:
         """Whether a pooler may give each transaction another server connection. Connects to find out."""
         with self.connection() as session:

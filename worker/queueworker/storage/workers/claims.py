@@ -1,5 +1,6 @@
 """Claiming jobs. The routines are in search.sql and claim.sql."""
 
+import math
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,7 +85,7 @@ def claim(database: Database, request: ClaimRequest) -> ClaimReply:
         request.worker_id.encode(),
         raw_array(request.queues),
         raw_json(request.modes),
-        b"(%d,%d,%d,%d,%d,%d,%g)" % room,
+        b"(%d,%d,%d,%d,%d,%d,%g,%g)" % (*room, database.deadline or math.inf),
         raw_json(request.bookmarks),
         raw_json(request.last_lanes),
     )

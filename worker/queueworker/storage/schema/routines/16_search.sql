@@ -12,9 +12,10 @@ CREATE TYPE routine.position AS (lane text, rank integer, place timestamptz, id 
 
 -- How much a worker can take. `free` counts processes, and `threads` and `tasks` free seats. `jobs` and `bytes` bound
 -- the whole claim. `empty` says that the worker has no job.
--- It gives back a job that it has not started within `max_wait` seconds.
+-- It gives back a job that it has not started within `max_wait` seconds, and waits `deadline` seconds for the reply.
 CREATE TYPE routine.room AS (
-    free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean, max_wait double precision
+    free integer, threads integer, tasks integer, jobs integer, bytes integer, empty boolean, max_wait double precision,
+    deadline double precision
 );
 
 -- Which jobs a worker can take. `modes` has the names that it knows, each with a rules.handout.Mode.

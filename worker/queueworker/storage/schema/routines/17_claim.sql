@@ -162,11 +162,12 @@ BEGIN
     status.looked_at := v_began - interval '100 ms';  -- before the jobs whose commits are now on their way
     status.found_empty := v_queues[:v_next.number - 1];
     v_queue := v_queues[v_next.number];
-    -- A search can take seconds. Meanwhile the worker may have left or lost its lease, or the queue may have been paused
-    -- and these jobs enqueued after that.
+    -- A search can take seconds. Meanwhile the queue may have been paused, and these jobs enqueued after that. Or the
+    -- worker may have left, lost its lease or stopped waiting: behind a pooler, no statement timeout ends a claim.
     IF v.taken > 0 AND (
         EXISTS (SELECT FROM queueworker.paused_queue WHERE queue = v_queue)
         OR NOT EXISTS (SELECT FROM queueworker.worker WHERE id = p_worker AND expires_at > clock_timestamp())
+        OR date_part('epoch', clock_timestamp() - statement_timestamp()) > p_room.deadline
     ) THEN
         status.ask_again_in := 0;
         RETURN;
