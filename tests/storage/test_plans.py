@@ -278,6 +278,22 @@ def test_under_an_old_snapshot_promoting_and_pruning_skip_what_they_have_already
     assert_no_growth(small, {step: costs[step] for step in ("promote", "prune")})
 
 
+@pytest.mark.postgres15
+def test_under_an_old_snapshot_expiring_skips_what_it_has_already_done(store, old_snapshot):
+    bookmark, costs = upkeep.Bookmark(rescans=Never()), {}
+    store.add("b", ROWS // 4)
+    store.database.query("UPDATE queueworker.job SET expires = '1 microsecond'")
+    while upkeep.expire(store.database, bookmark):
+        pass
+
+    for name, used in ("from the start", None), ("from the bookmark", bookmark):
+        with store.measuring(costs, name):
+            assert upkeep.expire(store.database, used) == 0
+
+    assert store.database.query("SELECT count(*) FROM queueworker.job") == [(0,)]
+    assert costs["from the bookmark"] < costs["from the start"] / 10
+
+
 def test_a_job_that_comes_due_before_the_bookmark_is_still_promoted(store):
     bookmark = upkeep.Bookmark()
     store.add("b", 1, delay=HOUR)

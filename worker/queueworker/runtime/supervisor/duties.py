@@ -61,7 +61,7 @@ class Duties:
         self._statistics = statistics
         self._lease_interval = renewal_interval(worker.lease)
         self._shrink_interval = _SHRINK_INTERVAL
-        self._promoted_to, self._pruned_to = upkeep.Bookmark(), upkeep.Bookmark()
+        self._promoted_to, self._expired_to, self._pruned_to = (upkeep.Bookmark() for _ in range(3))
         # Each starts a duty. Two first take from the loop what they are to report.
         starters: list[Callable[[], Future[float]]] = [
             lambda: link.start(self._promote),
@@ -144,7 +144,7 @@ class Duties:
         return 0.0 if upkeep.sweep_batches(database) else _PROMOTE_INTERVAL
 
     def _expire(self, database: Database) -> float:
-        return 0.0 if upkeep.expire(database) == upkeep.CHUNK else _PROMOTE_INTERVAL
+        return 0.0 if upkeep.expire(database, self._expired_to) == upkeep.CHUNK else _PROMOTE_INTERVAL
 
     def _prune(self, database: Database) -> float:
         return 0.0 if upkeep.prune(database, self._pruned_to) else _INTERVAL

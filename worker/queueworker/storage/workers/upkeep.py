@@ -14,7 +14,7 @@ _START = "-infinity"
 
 _PROMOTE = resolve("SELECT bookmark::text, seconds, promoted, next_due FROM routine.promote(%s, %s, %s)")
 _PRUNE = resolve("SELECT bookmark::text, seconds, pruned FROM routine.prune(%s, %s)")
-_EXPIRE = resolve("SELECT routine.expire(%s)")
+_EXPIRE = resolve("SELECT bookmark::text, seconds, expired FROM routine.expire(%s, %s)")
 
 
 @dataclass
@@ -45,9 +45,9 @@ def prune(database: Database, bookmark: Bookmark | None = None) -> bool:
     return bool(pruned and pruned >= CHUNK)
 
 
-def expire(database: Database) -> int:
+def expire(database: Database, bookmark: Bookmark | None = None) -> int:
     """Cancel up to CHUNK jobs that have not started in time. Returns how many."""
-    [(expired,)] = database.query(_EXPIRE, (CHUNK,))
+    [expired] = (bookmark or Bookmark()).query(database, _EXPIRE, (CHUNK,))
     return int(expired)
 
 

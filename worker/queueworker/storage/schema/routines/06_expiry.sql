@@ -44,14 +44,25 @@ BEGIN
     RETURN cardinality(p_ids);
 END $$;
 
--- Cancel up to p_limit expired jobs, in any queue. Returns how many.
-CREATE FUNCTION routine.expire(p_limit integer) RETURNS integer LANGUAGE plpgsql
+-- Cancel up to p_limit expired jobs, in any queue. It uses `bookmark` as `promote` does in upkeep.sql.
+CREATE FUNCTION routine.expire(p_limit integer, INOUT bookmark timestamp, OUT seconds double precision, OUT expired integer)
+LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET lock_timeout = '2s' AS $$
+DECLARE
+    v_began timestamptz;
+    v_ids bigint[];
+    v_last timestamp;
 BEGIN
-    RETURN routine.cancel_expired(ARRAY(
-        SELECT id FROM queueworker.job WHERE queueworker.is_expired(run_at, expires, waits_for, claim_id)
-        ORDER BY routine.expires_at(run_at, expires) LIMIT p_limit FOR UPDATE SKIP LOCKED
-    ));
+    LOCK queueworker.job IN ROW SHARE MODE;  -- first, so that a wait for it is not taken for a slow scan
+    v_began := clock_timestamp();
+    SELECT coalesce(array_agg(id), '{}'), max(deadline) INTO v_ids, v_last FROM (
+        SELECT id, routine.expires_at(run_at, expires) AS deadline FROM queueworker.job
+        WHERE queueworker.is_expired(run_at, expires, waits_for, claim_id) AND routine.expires_at(run_at, expires) >= bookmark
+        ORDER BY deadline LIMIT p_limit FOR UPDATE SKIP LOCKED
+    ) AS overdue;
+    seconds := date_part('epoch', clock_timestamp() - v_began);
+    expired := routine.cancel_expired(v_ids);
+    bookmark := CASE WHEN expired = p_limit THEN v_last ELSE timezone('UTC', statement_timestamp()) END;
 END $$;
 
 -- The same for those of these jobs that have expired, without waiting for the next `expire`.
