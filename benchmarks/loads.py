@@ -149,6 +149,7 @@ _SHAPES = {
     "Unique jobs": (50_000, "", "unique.prepare(i)"),
     "Jobs that all fail": (10_000, "", "fail.prepare(i)"),
     "50 queues": (100_000, "to = [noop.options(queue=f'q{n}') for n in range(50)]", "to[i % 50].prepare(i)"),
+    "Two names in turn": (100_000, "", "(noop, answer)[i % 2].prepare(i)"),
     "Scheduled jobs due together": (100_000, "later = noop.options(delay=0.001)", "later.prepare(i)"),
 }
 

@@ -22,6 +22,7 @@ WHERE relnamespace = 'queueworker'::regnamespace
 """
 CALLS = [
     "add_jobs('a.job', 'default', 0, NULL, '{}')",
+    """add_mixed_jobs('[{"name": "a", "queue": "q", "priority": 0, "delay": 0, "args": "{}"}]', '{}', NULL)""",
     "add_unique_job('a.job', 'default', 0, NULL, '{}', 'twin')",
     "add_unique_job('a.job', 'default', 0, NULL, '{}', 'twin')",
     "reserve_ids(1)",

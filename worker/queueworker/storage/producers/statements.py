@@ -28,7 +28,9 @@ _ADD_UNIQUE = (
 )::text"""
     % _PLACED
 )
-_ADD_MIXED = b"""
+_ADD_MIXED = b"SELECT queueworker.add_mixed_jobs($1::text::json, $2::text::json, $3::text::bigint)::text"
+# For when some of the jobs may meet a twin.
+_ADD_IN_TURN = b"""
 SELECT CASE WHEN unique_key IS NULL
     THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint, rule::jsonb, origin <> 'code')
     ELSE queueworker.add_unique_job(
@@ -74,7 +76,11 @@ class Enqueueing:
 def add_jobs(chunk: Sequence[NewJob], batch_id: bytes | None = None) -> Statement:
     groups = list(_groups(chunk))
     if len(groups) > 1:
-        return _ADD_MIXED, (raw_json([_record(*group) for group in groups]), batch_id)
+        records = raw_json([_record(*group) for group in groups])
+        if all(placement.unique_key is None and placement.origin == "code" for placement, _ in groups):
+            rules = {placement.name: placement.rule for placement, _ in groups}
+            return _ADD_MIXED, (records, raw_json(rules), batch_id)
+        return _ADD_IN_TURN, (records, batch_id)
     [(placement, args)] = groups
     if placement.unique_key is None:
         return _ADD_ALIKE if placement.origin == "code" else _ADD_BY_NAME, (*_params(placement, args), batch_id)

@@ -45,6 +45,43 @@ BEGIN
     RETURN json_build_object('ids', v_ids);
 END $$;
 
+-- add_jobs for many groups in one INSERT, since each INSERT has to set up all indexes and checks anew. A group has the
+-- fields of rules.new_job.Placement, and `args`. p_rules has every name, with the rule that the producer knows or null.
+CREATE OR REPLACE FUNCTION queueworker.add_mixed_jobs(p_groups json, p_rules json, p_batch bigint) RETURNS json
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now timestamptz := statement_timestamp();
+    v_rules queueworker.job_rule[] := ARRAY(
+        SELECT r FROM json_each_text(p_rules), routine.rule_for(key, value::jsonb) AS r WHERE r.name IS NOT NULL
+    );
+    v_expires jsonb;
+    v_ids bigint[];
+BEGIN
+    IF v_rules <> '{}' THEN
+        SELECT jsonb_object_agg(name, expires) INTO v_expires FROM unnest(v_rules);
+    END IF;
+    WITH groups AS (
+        SELECT *, coalesce(run_at, v_now + make_interval(secs => delay)) AS due
+        FROM ROWS FROM (json_to_recordset(p_groups) AS (
+            name text, queue text, priority integer, run_at timestamptz, delay double precision, meta text, args text
+        )) WITH ORDINALITY
+    ), inserted AS (
+        INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, expires)
+        SELECT name, queue, priority, due, v_now, CASE WHEN due > v_now THEN 'time' END,
+               n = 1 AND ordinality IN (SELECT min(ordinality) FROM groups WHERE due <= v_now GROUP BY queue),
+               meta, p_batch, each_job.args, routine.expires_of(meta, (v_expires ->> name)::double precision)
+        FROM groups, string_to_table(groups.args, chr(30)) WITH ORDINALITY AS each_job (args, n)
+        RETURNING id
+    )
+    SELECT array_agg(id) INTO v_ids FROM inserted;
+    IF v_rules <> '{}' THEN
+        PERFORM routine.line_up_new(r, ids) FROM unnest(v_rules) AS r JOIN (
+            SELECT name, array_agg(id) FILTER (WHERE waits_for IS NULL) AS ids FROM queueworker.job WHERE id = ANY (v_ids) GROUP BY name
+        ) AS alike USING (name) WHERE ids IS NOT NULL;
+    END IF;
+    RETURN json_build_object('ids', v_ids);
+END $$;
+
 -- Add a job unless an unfinished one has its name and key. It waits for a twin that is not yet committed.
 -- p_callers are the running jobs that may be making this call: a job is no twin of its own continuation.
 -- p_tick is for the tick of a schedule, which does not hurry its twin.
