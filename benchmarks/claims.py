@@ -64,7 +64,7 @@ def crowd(servers: Servers) -> Figures:
 
 def pooled(servers: Servers) -> Figures:
     """One worker behind PgBouncer in transaction mode."""
-    with Stage(servers, OURS, 16) as stage, _pgbouncer(stage.dsn) as dsn:
+    with Stage(servers, OURS, 60) as stage, _pgbouncer(stage.dsn) as dsn:
         stage.env["BENCH_DSN"] = dsn
         _start_workers(stage, 1, count_calls=False)
         time.sleep(3)  # until every duty has its plans
