@@ -43,8 +43,11 @@ def started(release: Release, dsn: str, *arguments: str, until: str) -> Iterator
     command = [sys.executable, "-m", *arguments]
     with subprocess.Popen(command, env=os.environ | release.env(dsn), text=True, **pipes) as process:
         try:
-            if until not in (line := process.stdout.readline()):
-                raise click.ClickException(f"{' '.join(arguments)} did not start: {line}")
+            said = ""
+            while until not in (line := process.stdout.readline()):
+                if not line:
+                    raise click.ClickException(f"{' '.join(arguments)} did not start: {said}")
+                said += line
             yield process
         finally:
             process.terminate()
