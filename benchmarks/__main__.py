@@ -41,7 +41,7 @@ SCENARIOS |= {
 @click.option("--rounds", default=3, show_default=True)
 @click.option("--ours-only", is_flag=True, help="Leave out the peers.")
 @click.option("--postgres-bin", type=Path, help="PostgreSQL's programs.  [default: `pg_config --bindir`]")
-@click.option("--save", type=Path, default="build/bench", show_default=True, help="Folder for the figures and chart.")
+@click.option("--save", type=Path, default="build/bench", show_default=True, help="Folder for the figures.")
 def main(names: tuple[str, ...], rounds: int, ours_only: bool, postgres_bin: Path | None, save: Path) -> None:
     """Run the named benchmarks, or all."""
     drivers = {queue.driver[0] for name in names or SCENARIOS for queue in SCENARIOS[name][1] if not ours_only}
@@ -67,7 +67,6 @@ def main(names: tuple[str, ...], rounds: int, ours_only: bool, postgres_bin: Pat
 
     save.mkdir(parents=True, exist_ok=True)
     (save / "figures.json").write_text(json.dumps(everything, indent=1))
-    report.chart(everything, save / "performance.svg")
 
 
 main()
