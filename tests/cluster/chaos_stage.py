@@ -44,11 +44,17 @@ class ClusterStage:
         limits = {"memory": "256Mi", "memoryGuard": False, "shutdownTimeout": SHUTDOWN_TIMEOUT}
         for name, spec in POOLS.items():
             self._shop.add_pool(name, **common, **limits, **spec)
-        self.wait_for_workers()
-
-    def wait_for_workers(self) -> None:
         for pool in POOLS:
             self._shop.wait_for(pool, "Ready")
+
+    def finish_rollouts(self) -> None:
+        """Once the load is over, no success ends a streak of failures, and each would add 20 s to every pod's trial."""
+
+        def are_finished() -> bool:
+            self.sql.rows("DELETE FROM queueworker.streak WHERE runs < 0")
+            return all(self._shop.ready_condition(pool).get("reason") == "Ready" for pool in POOLS)
+
+        wait_until(are_finished, "the last rollouts to finish", timeout=120)
 
     def staying_pods(self) -> set[str]:
         return {pod for pool in POOLS for pod in self._shop.staying_pods(pool)}

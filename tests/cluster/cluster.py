@@ -132,16 +132,17 @@ class Namespace:
     def conditions(self, pool: str) -> dict[str, str]:
         return {each["type"]: each["status"] for each in self.status(pool).get("conditions", [])}
 
+    def ready_condition(self, pool: str) -> Manifest:
+        return next((each for each in self.status(pool).get("conditions", []) if each["type"] == "Ready"), {})
+
     def wait_for(self, pool: str, reason: str) -> str:
         """Return the message of the pool's Ready condition once it has this reason."""
         __tracebackhide__ = True
 
         def message() -> str | None:
             time.sleep(0.1)
-            conditions = self.status(pool).get("conditions", [])
-            return next(
-                (each["message"] for each in conditions if (each["type"], each["reason"]) == ("Ready", reason)), None
-            )
+            ready = self.ready_condition(pool)
+            return ready["message"] if ready.get("reason") == reason else None
 
         return wait_until(message, f"pool {pool} to be {reason}")
 

@@ -37,7 +37,7 @@ def test_every_promise_holds_while_pods_are_deleted_rolled_and_run_out_of_memory
         stage.strike()
     operator.kubectl("rollout", "status", f"deployment/{OPERATOR}")
     wait_for_the_last_job(stage, timeout=180 + 5 * FAULTS)
-    stage.wait_for_workers()
+    stage.finish_rollouts()
 
     checker = ClusterChecker(stage, load)
     print(checker.summary())
