@@ -65,3 +65,11 @@ def test_workers_hear_of_each_queue_that_has_a_job_due(app, dsn):
         heard = [hint.payload.split()[0] for hint in listener.notifies(timeout=10, stop_after=3)]
 
     assert heard == ["first", "second", "end"]
+
+
+def test_two_apps_that_define_one_name_each_keep_their_own_rule(app, dsn, sql):
+    perishable, lasting = job_of(app, "shared", expires="10m"), job_of(App(dsn), "shared")
+
+    app.enqueue_many([perishable.prepare("a", 1), lasting.prepare("a", 2)])
+
+    assert sql.value("SELECT array_agg(expires IS NOT NULL ORDER BY id) FROM queueworker.job") == [True, False]

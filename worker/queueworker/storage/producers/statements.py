@@ -29,7 +29,7 @@ _ADD_UNIQUE = (
     % _PLACED
 )
 _ADD_MIXED = b"SELECT queueworker.add_mixed_jobs($1::text::json, $2::text::json, $3::text::bigint)::text"
-# For when some of the jobs may meet a twin.
+# For when some of the jobs may meet a twin, or one name comes with two rules.
 _ADD_IN_TURN = b"""
 SELECT CASE WHEN unique_key IS NULL
     THEN queueworker.add_jobs(name, queue, priority, due, args, meta, $2::text::bigint, rule::jsonb, origin <> 'code')
@@ -77,8 +77,10 @@ def add_jobs(chunk: Sequence[NewJob], batch_id: bytes | None = None) -> Statemen
     groups = list(_groups(chunk))
     if len(groups) > 1:
         records = raw_json([_record(*group) for group in groups])
-        if all(placement.unique_key is None and placement.origin == "code" for placement, _ in groups):
-            rules = {placement.name: placement.rule for placement, _ in groups}
+        rules = {placement.name: placement.rule for placement, _ in groups}
+        if all(
+            each.unique_key is None and each.origin == "code" and each.rule == rules[each.name] for each, _ in groups
+        ):
             return _ADD_MIXED, (records, raw_json(rules), batch_id)
         return _ADD_IN_TURN, (records, batch_id)
     [(placement, args)] = groups

@@ -61,7 +61,8 @@ BEGIN
         SELECT jsonb_object_agg(name, expires) INTO v_expires FROM unnest(v_rules);
     END IF;
     WITH groups AS (
-        SELECT *, coalesce(run_at, v_now + make_interval(secs => delay)) AS due
+        SELECT *, coalesce(run_at, v_now + make_interval(secs => delay)) AS due,
+               routine.expires_of(meta, (v_expires ->> name)::double precision) AS expires
         FROM ROWS FROM (json_to_recordset(p_groups) AS (
             name text, queue text, priority integer, run_at timestamptz, delay double precision, meta text, args text
         )) WITH ORDINALITY
@@ -69,7 +70,7 @@ BEGIN
         INSERT INTO queueworker.job (name, queue, priority, run_at, created_at, waits_for, wakes, meta, batch_id, args, expires)
         SELECT name, queue, priority, due, v_now, CASE WHEN due > v_now THEN 'time' END,
                n = 1 AND ordinality IN (SELECT min(ordinality) FROM groups WHERE due <= v_now GROUP BY queue),
-               meta, p_batch, each_job.args, routine.expires_of(meta, (v_expires ->> name)::double precision)
+               meta, p_batch, each_job.args, expires
         FROM groups, string_to_table(groups.args, chr(30)) WITH ORDINALITY AS each_job (args, n)
         RETURNING id
     )
