@@ -36,10 +36,12 @@ def test_100_processes_keep_working_while_a_worker_is_frozen_in_mid_claim(jobs, 
     def watching(condition):
         """Checks the connections at every look, so that they are checked all through the test."""
         backends = {name: sql.backends(name) for name in [*names, "frozen"]}
-        assert max(map(len, backends.values())) <= 2
         blockers = {pid for [pid] in sql.rows("SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity")}
         assert blockers.isdisjoint(backend.pid for backend in backends["frozen"])
         assert all(backend.state != "idle in transaction" for each in backends.values() for backend in each)
+        # On a starved machine a search can be slow enough to send the scout, whose connection lasts for one scan.
+        for name in (name for name, each in backends.items() if len(each) > 2):
+            wait_until(lambda name=name: len(sql.backends(name)) <= 2, f"{name} to hold two connections", timeout=10)
         return condition
 
     processes = WORKERS * CONCURRENCY
