@@ -33,8 +33,12 @@ def test_a_fixed_and_an_autoscaled_pool_are_paused_and_resume_with_the_new_image
     for pool, size in pools.items():
         shop.add_pool(pool, image=OLD_IMAGE, queues=[pool], **size)
     # The operator is already the new one. It cannot read version 1, and keeps a pod in each pool.
+    # If it looks before the old workers have created their schema, it first reports that there is none.
     for pool in pools:
-        assert "schema version 1" in shop.wait_for(pool, "SchemaNotReady")
+        wait_until(
+            lambda pool=pool: "schema version 1" in shop.wait_for(pool, "SchemaNotReady"),
+            f"pool {pool} to report schema version 1",
+        )
     assert [sql.wait_for_end(job).state for job in enqueue()] == ["succeeded"] * 2
 
     follow(pause)
