@@ -1,11 +1,8 @@
 """Steps and saves, in real workers."""
 
-from contextlib import closing
-
 import pytest
 
-from queueworker.storage.connections.database import Database
-from queueworker.storage.workers import registry
+from tests.features.puppet import Puppet
 from tests.support.waiting import wait_until
 
 RECEIPT = "Receipt(day=datetime.date(2030, 1, 2))"
@@ -44,30 +41,29 @@ def test_a_second_run_gets_what_the_first_saved_without_a_connection(jobs, worke
     assert stopped.failure_reason == "timeout" and "saves_for_ever" in stopped.error
 
 
-def hand_to_another_worker(dsn, sql, job_id):
+def hand_to_another_worker(database, sql, job_id):
     """That worker must look alive. Otherwise the job is rescued again, and its next run may rightly save."""
-    other = registry.Registration(id="other", name="other", queues=[], concurrency=1, lease=600, policies={})
-    with closing(Database(dsn)) as database:
-        registry.register(database, other)
+    other = Puppet(database, {}, declare=False)
     sql.rows(
         """
         WITH claim AS (
             INSERT INTO queueworker.claim (id, claimed_at, worker_id, queue, job_ids, remaining)
-            VALUES (1, now(), 'other', 'default', ARRAY[%s], 1) RETURNING id, job_ids
+            VALUES (1, now(), %s, 'default', ARRAY[%s], 1) RETURNING id, job_ids
         )
         UPDATE queueworker.job SET claim_id = claim.id FROM claim WHERE job.id = ANY (claim.job_ids)
         """,
+        other.registration.id,
         job_id,
     )
 
 
 def test_a_save_waits_out_an_outage_and_a_lock_and_is_refused_after_a_rescue(
-    jobs, workers, control, ledger, proxy, dsn, sql
+    jobs, workers, control, ledger, proxy, database, sql
 ):
     ids = {key: jobs.saves_at_gate.enqueue(key).id for key in ("outage", "locked", "rescued")}
     worker = workers.start("resuming", dsn=proxy.dsn, concurrency=1, threads=3)
     ledger.wait_for("start", count=3)
-    hand_to_another_worker(dsn, sql, ids["rescued"])
+    hand_to_another_worker(database, sql, ids["rescued"])
     with jobs.connect() as locker:
         locker.execute("SELECT FROM queueworker.job WHERE id = %s FOR UPDATE", (ids["locked"],))
         proxy.cut(refuse_new=True)
